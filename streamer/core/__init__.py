@@ -1,0 +1,1 @@
+"""Values and decisions, with no I/O."""

@@ -1,0 +1,66 @@
+"""The errors that cross a port. Adapters only classify; the runtime decides what follows."""
+
+from collections.abc import Iterable
+
+
+class StreamerError(Exception):
+    """A fault told in the user's words. It is shown without a traceback, so it holds no secret."""
+
+    def __init__(self, cause: str, way_out: str = "") -> None:
+        super().__init__(f"{cause} {way_out}".strip())
+        self.cause = cause
+        self.way_out = way_out
+
+
+class UserError(StreamerError):
+    """Only a person can mend it, so it is never retried. Exit status 1."""
+
+
+class ConfigError(UserError):
+    """The config or the command line is wrong. Exit status 2."""
+
+
+class UnavailableError(StreamerError):
+    """The environment failed (connection, disk, deadlock, deadline). It follows the retry schedule."""
+
+
+class FencedError(StreamerError):
+    """A newer owner has claimed this work, and nothing more of ours can commit."""
+
+
+class OffsetGoneError(UserError):
+    """A partition no longer holds the offset that a reader needs: retention passed it, or the topic is new."""
+
+
+class TableError(UserError):
+    """A table is missing, forbidden or no longer has the shape that the work needs."""
+
+
+class DataError(StreamerError):
+    """The database refused a value or a row."""
+
+    def __init__(self, cause: str, sqlstate: str = "") -> None:
+        super().__init__(cause)
+        self.sqlstate = sqlstate
+
+
+class TruncationError(DataError):
+    """A value is too long for its column."""
+
+
+class ConstraintError(DataError):
+    """A foreign-key or unique violation, which another event may yet resolve."""
+
+
+def newer_format(what: str, found: int, known: int) -> UserError:
+    return UserError(
+        f"{what} has format version {found}, but this Streamer reads only up to {known}. It was left untouched.",
+        "Upgrade Streamer to the release that wrote it.",
+    )
+
+
+def listing(names: Iterable[str], most: int = 30) -> str:
+    """Names for a message, cut short where there are many."""
+    shown = list(names)
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return (", ".join(shown[:most]) or "none") + rest

@@ -1,0 +1,1 @@
+"""One folder per engine, holding its source and its target."""

@@ -1,0 +1,1 @@
+"""The mechanisms that find changed rows, written against the Source port."""

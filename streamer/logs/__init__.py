@@ -1,0 +1,1 @@
+"""The two logs: Kafka, and one SQLite file."""

@@ -1,0 +1,1 @@
+"""What the runtime asks of a source, a log and a target."""
