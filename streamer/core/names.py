@@ -1,6 +1,27 @@
 """How a name that a user typed finds the catalog's spelling."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from streamer.core.errors import TableError, listing
+
+OWN_TABLE_PREFIX = "streamer_"
+
+
+@dataclass(frozen=True)
+class TableName:
+    namespace: str | None
+    name: str
+    is_default: bool = True  # the name alone finds it
+    is_view: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.namespace}.{self.name}" if self.namespace else self.name
+
+    def spellings(self) -> list[str]:
+        return [str(self), self.name] if self.is_default and self.namespace else [str(self)]
 
 
 def match_name(wanted: str, known: Collection[str]) -> str | None:
@@ -9,3 +30,32 @@ def match_name(wanted: str, known: Collection[str]) -> str | None:
         return wanted
     alike = [name for name in known if name.casefold() == wanted.casefold()]
     return alike[0] if len(alike) == 1 else None
+
+
+def find_table(wanted: str, tables: Collection[TableName]) -> TableName:
+    known = {spelling: table for table in tables for spelling in table.spellings()}
+    name = match_name(wanted, known) or match_name(wanted.replace('"', ""), known)
+    if name is not None:
+        return known[name]
+    near = get_close_matches(wanted, known, n=1)
+    raise TableError(
+        f"There is no table or view {wanted!r}.",
+        f"Did you mean {near[0]!r}?" if near else f"The connection has: {listing(map(str, tables))}.",
+    )
+
+
+def is_pattern(name: str) -> bool:
+    return any(character in name for character in "*?[")
+
+
+def match_tables(pattern: str, tables: Collection[TableName]) -> list[TableName]:
+    """The tables that a name or a glob means. A glob takes no views, since they have no key."""
+    if not is_pattern(pattern):
+        return [find_table(pattern, tables)]
+    return [
+        table
+        for table in tables
+        if not table.is_view
+        and (table.is_default or "." in pattern)
+        and fnmatchcase((str(table) if "." in pattern else table.name).casefold(), pattern.casefold())
+    ]

@@ -1,0 +1,111 @@
+"""Tables, columns and keys, from catalogs that any role may read."""
+
+from collections.abc import Sequence
+
+import asyncpg
+
+from streamer.core.names import OWN_TABLE_PREFIX, TableName
+from streamer.core.schema import Column, Kind, TableSchema
+from streamer.databases.postgres.connection import quote_name
+
+ENGINE = "postgresql"
+
+_KINDS: dict[str, tuple[Kind, int | None]] = {
+    "bool": (Kind.BOOLEAN, None),
+    "int2": (Kind.INTEGER, 16),
+    "int4": (Kind.INTEGER, 32),
+    "int8": (Kind.INTEGER, 64),
+    "oid": (Kind.INTEGER, 64),
+    "float4": (Kind.FLOAT, 32),
+    "float8": (Kind.FLOAT, 64),
+    "numeric": (Kind.DECIMAL, None),
+    "money": (Kind.DECIMAL, None),
+    "text": (Kind.TEXT, None),
+    "name": (Kind.TEXT, None),
+    "varchar": (Kind.TEXT, None),
+    "bpchar": (Kind.TEXT, None),
+    "bytea": (Kind.BYTES, None),
+    "date": (Kind.DATE, None),
+    "time": (Kind.TIME, None),
+    "timestamp": (Kind.TIMESTAMP, None),
+    "timestamptz": (Kind.TIMESTAMPTZ, None),
+    "uuid": (Kind.UUID, None),
+    "json": (Kind.JSON, None),
+    "jsonb": (Kind.JSON, None),
+}
+
+_TABLES = """
+SELECT n.nspname, c.relname, pg_table_is_visible(c.oid), c.relkind IN ('v', 'm'), c.relispartition
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
+ORDER BY 1, 2
+"""
+
+_ATTRIBUTES = """
+SELECT a.attname, a.atttypid, a.atttypmod, NOT a.attnotnull AS nullable, current_database() AS database,
+       (SELECT array_position(k.conkey, a.attnum) FROM pg_constraint k
+        WHERE k.conrelid = a.attrelid AND k.contype = 'p') AS key_place
+FROM pg_attribute a
+WHERE a.attrelid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped
+ORDER BY a.attnum
+"""
+
+# Each type is unwrapped, through domains and arrays, down to the base type of its values.
+_BASE_TYPES = """
+WITH RECURSIVE step (place, native, type, modifier, is_array, depth) AS (
+    SELECT place, format_type(type, modifier), type, modifier, false, 0
+    FROM unnest($1::oid[], $2::int[]) WITH ORDINALITY AS given (type, modifier, place)
+  UNION ALL
+    SELECT place, native, CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.typelem END,
+           CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE modifier END, is_array OR t.typtype <> 'd', depth + 1
+    FROM step JOIN pg_type t ON t.oid = step.type
+    WHERE t.typtype = 'd' OR (t.typinput = 'array_in'::regproc AND t.typdelim = ',' AND NOT is_array)
+)
+SELECT DISTINCT ON (place) native, modifier, is_array,
+       CASE WHEN t.typnamespace = 'pg_catalog'::regnamespace THEN t.typname END AS base
+FROM step JOIN pg_type t ON t.oid = step.type
+ORDER BY place, depth DESC
+"""
+
+
+def qualified(namespace: str | None, table: str) -> str:
+    return ".".join(quote_name(part) for part in (namespace, table) if part)
+
+
+async def list_tables(connection: asyncpg.Connection) -> list[TableName]:
+    """A partition counts as a view, so that a pattern takes its rows once, through the parent."""
+    return [
+        TableName(namespace, name, visible, is_view or is_partition)
+        for namespace, name, visible, is_view, is_partition in await connection.fetch(_TABLES)
+        if not name.startswith(OWN_TABLE_PREFIX)
+    ]
+
+
+async def table_schema(connection: asyncpg.Connection, table: TableName) -> TableSchema | None:
+    attributes = await connection.fetch(_ATTRIBUTES, qualified(table.namespace, table.name))
+    if not attributes:
+        return None
+    columns = await columns_of(connection, [tuple(attribute)[:4] for attribute in attributes])
+    key = sorted((row["key_place"], row["attname"]) for row in attributes if row["key_place"])
+    database = attributes[0]["database"]
+    return TableSchema(ENGINE, database, table.namespace, table.name, columns, tuple(name for _, name in key))
+
+
+async def columns_of(
+    connection: asyncpg.Connection, attributes: Sequence[tuple[str, int, int, bool]]
+) -> tuple[Column, ...]:
+    """From each column's name, type oid, type modifier and whether it may be null."""
+    names, types, modifiers, nullables = zip(*attributes, strict=True)
+    bases = await connection.fetch(_BASE_TYPES, types, modifiers)
+    return tuple(map(_column, names, nullables, bases))
+
+
+def _column(name: str, nullable: bool, base: asyncpg.Record) -> Column:
+    kind, size = _KINDS.get(base["base"], (Kind.OTHER, None))
+    scale = None
+    modifier = base["modifier"] - 4  # the length of a value's header is counted in
+    if modifier >= 0 and kind is Kind.TEXT:
+        size = modifier
+    elif modifier >= 0 and kind is Kind.DECIMAL:
+        size, scale = modifier >> 16, ((modifier & 0x7FF) ^ 1024) - 1024  # the scale is 11 signed bits
+    return Column(name, kind, base["native"], nullable, base["is_array"], size, scale)

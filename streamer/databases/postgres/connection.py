@@ -1,0 +1,152 @@
+"""Connecting to PostgreSQL, and what its errors mean."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+
+import asyncpg
+
+from streamer.core.errors import (
+    ConfigError,
+    ConstraintError,
+    DataError,
+    StreamerError,
+    TableError,
+    TruncationError,
+    UnavailableError,
+    UserError,
+)
+
+# Common in pasted URLs. asyncpg would send them to the server as settings, which refuses them.
+_LIBPQ_ONLY = frozenset(
+    {"connect_timeout", "keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count"}
+    | {"channel_binding", "gssencmode", "pgbouncer", "application_name"}
+)
+# Connection, rollback, resources, operator, system and internal faults; a read-only server; a lock time-out.
+_ENVIRONMENT_STATES = ("08", "40", "53", "57", "58", "XX", "25006", "25P03", "55P03", "55006", "72000")
+_DATA_STATES = ("22", "23", "21", "44", "P0", "54000", "54001")
+
+
+class Address:
+    """A URL as asyncpg takes it, and its harmless part for messages."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit("postgresql://" + url.partition("://")[2])
+        except ValueError:
+            raise _malformed() from None
+        if "@" in parts.path + parts.fragment or (
+            "@" in parts.query and "@" not in parts.netloc and parts.path == ""
+        ):
+            raise _malformed()
+        options = [(name, value) for name, value in parse_qsl(parts.query) if name not in _LIBPQ_ONLY]
+        self.dsn = f"postgresql://{parts.netloc}{parts.path}?{urlencode(options)}"
+        self.location = unquote(parts.netloc.rpartition("@")[2] + parts.path)
+
+
+def _malformed() -> ConfigError:
+    return ConfigError(
+        "A PostgreSQL URL is malformed.",
+        "Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any of @ / ? # [ ] % in the password "
+        "percent-encoded.",
+    )
+
+
+async def connect(address: Address, application: str) -> asyncpg.Connection:
+    """With no named statements or session settings, so that PgBouncer may pool by transaction."""
+    where = f"PostgreSQL at {address.location}"
+    try:
+        return await asyncpg.connect(
+            address.dsn, statement_cache_size=0, server_settings={"application_name": application}
+        )
+    except asyncpg.InvalidAuthorizationSpecificationError as error:
+        raise UserError(
+            f"{where} refused the login: {error}.", "Check the user name and the password."
+        ) from None
+    except (asyncpg.InvalidCatalogNameError, asyncpg.InsufficientPrivilegeError) as error:
+        raise UserError(f"{where} refused the connection: {error}.", "Check the database's name.") from None
+    except asyncpg.UndefinedObjectError as error:
+        raise ConfigError(f"{where} refused the URL: {error}.", "Remove that parameter.") from None
+    except OSError as error:
+        raise _unreachable(where, error) from None
+    except (ValueError, IndexError):
+        raise _malformed() from None  # asyncpg's own words may quote the password
+    except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        raise UnavailableError(f"{where} refused the connection: {error}.") from None
+
+
+def _unreachable(where: str, error: OSError) -> StreamerError:
+    if reason := getattr(error, "verify_message", None):
+        return UserError(
+            f"The TLS certificate of {where} was not accepted: {reason}.",
+            "Check `sslrootcert` in the URL, and that the host name is the certificate's.",
+        )
+    return UnavailableError(f"Cannot reach {where}: {error}.", "Check the host and port, and that it is up.")
+
+
+def classify(error: asyncpg.PostgresError) -> StreamerError:
+    state = error.sqlstate or "XX000"
+    cause = ": ".join(filter(None, [error.message or str(error), error.detail]))
+    if state.startswith(_ENVIRONMENT_STATES):
+        return UnavailableError(f"PostgreSQL: {cause.rstrip('.')}.")
+    if state == "22001":
+        return TruncationError(cause, state)
+    if state in ("23503", "23505", "23P01", "23001"):
+        return ConstraintError(cause, state)
+    if state.startswith(_DATA_STATES):
+        return DataError(cause, state)
+    way_out = "Grant that privilege to the connection's user." if state == "42501" else error.hint or ""
+    return TableError(f"PostgreSQL: {cause.rstrip('.')}.", way_out)
+
+
+@contextmanager
+def classified() -> Iterator[None]:
+    try:
+        yield
+    except asyncpg.PostgresError as error:
+        raise classify(error) from None
+    except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+        raise UnavailableError(f"The connection to PostgreSQL failed: {error}.") from None
+
+
+class Pool:
+    """Connections made on demand.
+
+    asyncpg's own pool costs a round trip at each release, and that release hangs on a silent network.
+    """
+
+    def __init__(self, address: Address, application: str, size: int) -> None:
+        self._address = address
+        self._application = application
+        self._free = asyncio.Semaphore(size)
+        self._idle: list[asyncpg.Connection] = []
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[asyncpg.Connection]:
+        """A connection whose errors are classified. Any error or cancellation ends it, and its transaction."""
+        async with self._free:
+            self._idle = [connection for connection in self._idle if not connection.is_closed()]
+            connection = self._idle.pop() if self._idle else await connect(self._address, self._application)
+            try:
+                with classified():
+                    yield connection
+            except BaseException as error:
+                connection.terminate()
+                if not isinstance(error, DataError | UserError):
+                    self.close()  # whatever silenced this one has probably silenced the rest
+                raise
+            self._idle.append(connection)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().terminate()
+
+
+def quote_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def quote_text(text: str) -> str:
+    """An escape string, which means the same whatever `standard_conforming_strings` says."""
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"

@@ -1,0 +1,86 @@
+"""Which adapter serves which URL. Adapters are imported on first use, and connect on their first call."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+from streamer.core.errors import ConfigError, listing
+from streamer.ports.source import Source
+
+if TYPE_CHECKING:
+    from streamer.ports.target import Target
+
+
+def _whole_url(url: str, folder: Path) -> str:
+    return url
+
+
+def _sqlite_path(url: str, folder: Path) -> Path:
+    """Three slashes start a relative path and four an absolute one, as in SQLAlchemy."""
+    return folder / unquote(url.partition("://")[2].removeprefix("/"))
+
+
+@dataclass(frozen=True)
+class Engine:
+    source: str
+    target: str | None = None
+    locate: Callable[[str, Path], object] = _whole_url  # what the adapters' constructors take
+    extra: str | None = None
+
+
+_POSTGRES = Engine("postgres.source:PostgresSource", "postgres.target:PostgresTarget")
+ENGINES = {
+    "postgresql": _POSTGRES,
+    "postgres": _POSTGRES,
+    "sqlite": Engine("sqlite.source:SqliteSource", "sqlite.target:SqliteTarget", _sqlite_path),
+}
+
+
+def open_source(url: str, folder: Path) -> Source:
+    engine = _engine(url)
+    source: Source = _load(engine, engine.source)(engine.locate(url, folder))
+    return source
+
+
+def open_target(url: str, folder: Path) -> "Target":
+    engine = _engine(url)
+    if engine.target is None:
+        writable = [scheme for scheme, engine in ENGINES.items() if engine.target]
+        raise ConfigError(
+            f"Streamer reads {_scheme(url)}:// connections, but cannot apply events to them.",
+            f"Give the applier a connection of one of these kinds: {listing(writable)}.",
+        )
+    target: Target = _load(engine, engine.target)(engine.locate(url, folder))
+    return target
+
+
+def _scheme(url: str) -> str:
+    """Without the driver that SQLAlchemy and JDBC URLs add. Empty for what is no URL: it may be a secret."""
+    scheme, separator, _ = url.partition("://")
+    return scheme.lower().removeprefix("jdbc:").partition("+")[0] if separator else ""
+
+
+def _engine(url: str) -> Engine:
+    if engine := ENGINES.get(_scheme(url)):
+        return engine
+    raise ConfigError(
+        f"A connection's URL starts with {_scheme(url)}://, which Streamer does not know."
+        if _scheme(url)
+        else "A connection is not a URL.",
+        f"Start it with one of: {listing(f'{scheme}://' for scheme in ENGINES)}.",
+    )
+
+
+def _load(engine: Engine, adapter: str) -> Any:
+    try:
+        return resolve_name(f"{__package__}.{adapter}")
+    except ModuleNotFoundError as error:
+        if engine.extra is None:
+            raise
+        raise ConfigError(
+            f"This connection needs the package {error.name!r}.",
+            f"Install Streamer with its `{engine.extra}` extra.",
+        ) from None

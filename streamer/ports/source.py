@@ -1,0 +1,61 @@
+"""The Source port. One source serves every poller of a connection, so calls may overlap.
+
+Methods raise UnavailableError for the environment's faults, and TableError or another UserError for the rest.
+"""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import Protocol
+
+from streamer.core.names import TableName
+from streamer.core.probe import Probe
+from streamer.core.rows import Rows
+from streamer.core.selection import Relation, Select
+
+PAGE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class About:
+    engine: str  # for people: "PostgreSQL 15.18"
+    location: str  # with no secret
+
+
+@dataclass(frozen=True)
+class CursorFacts:
+    """What a source can promise about reading a relation in a column's order."""
+
+    create_index: str | None = None  # the statement that would add a missing index
+    unfenced: str | None = None  # why a probe may miss a writer, so that only the lookback guards
+    versioned: bool = False  # WrittenSince works
+    reuses_values: bool = False  # after the top rows are deleted, new ones may take their values
+    generated: bool = False  # the database fills the column from a counter
+
+
+class Source(Protocol):
+    async def about(self) -> About: ...
+
+    async def tables(self) -> list[TableName]:
+        """The users' tables and views, without our own."""
+
+    async def describe(self, table: TableName) -> Relation: ...
+
+    async def describe_query(self, name: str, sql: str) -> Relation:
+        """The columns of a user's SELECT, as a relation called `name`. It reads no row."""
+
+    async def cursor_facts(self, relation: Relation, order: tuple[str, ...]) -> CursorFacts:
+        """`order` is the cursor column, then the key."""
+
+    async def probe(self, counted: Relation | None, max_age: float) -> Probe:
+        """The clock and the open transactions, as of at most `max_age` seconds ago.
+
+        With `counted`, the cursor is that relation's counter, so only its own writers matter.
+        """
+
+    def read(self, select: Select) -> AsyncGenerator[Rows, None]:
+        """Run one statement, and yield its rows in pages of about PAGE_BYTES, none of them empty.
+
+        It ends normally only if every row was read, and leaves no transaction open.
+        """
+
+    async def close(self) -> None: ...
