@@ -1,0 +1,80 @@
+"""The settings of a chain."""
+
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from streamer.config.base import Command, Every, RetrySettings, Section, SettingError, Text, Timeout, Url
+
+
+class CallSettings(Section):
+    """SQL, a program or an HTTP POST."""
+
+    sql: str | None = None
+    command: Command | None = None
+    url: Url | None = Field(None, repr=False)
+    headers: dict[str, Text] = Field({}, repr=False)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(bool(kind) for kind in (self.sql, self.command, self.url)) != 1:
+            raise SettingError("needs SQL, or exactly one of `command` and `url`")
+        return self
+
+
+Call = Annotated[
+    CallSettings,
+    BeforeValidator(
+        lambda value: {"sql": value} if isinstance(value, str) else value,
+        json_schema_input_type=str | CallSettings,
+    ),
+]
+
+
+class PhaseSettings(Section):
+    """What a chain may set for all its steps, and a step for itself. A step's null switches a phase off."""
+
+    NULL_IS_A_VALUE = ("request", "ready", "process", "applier")
+
+    connection: str | None = None
+    """Where `request` and `ready` run."""
+    request: Call | None = None
+    """Asks for the step's data, given :source and :request."""
+    ready: str | None = None
+    """A SELECT that returns a row once the data is complete."""
+    applier: str | None = None
+    """The applier that must commit every event before `process`."""
+    process: Call | None = None
+    """Runs once the data is applied."""
+    timeout: Timeout = 7200.0
+    """How long each phase may take."""
+
+
+class StepSettings(PhaseSettings):
+    source: Text
+    """The data source's name, passed as :source."""
+    poller: str | None = None
+    """The poller that reads the data. It runs nowhere else."""
+
+
+class ChainSettings(PhaseSettings):
+    every: Every | None = None
+    """A duration or a cron line. Left out, the chain is started by hand."""
+    steps: tuple[StepSettings, ...] = Field(min_length=1)
+    retry: RetrySettings = RetrySettings()
+
+    def full_steps(self) -> list[StepSettings]:
+        """The steps, each with what it inherits from the chain."""
+        shared = {key: getattr(self, key) for key in PhaseSettings.model_fields}
+        return [StepSettings.model_construct(**shared | step.given()) for step in self.steps]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for index, step in enumerate(self.full_steps()):
+            asks_in_sql = step.ready or (step.request and step.request.sql)
+            processes_in_sql = step.process and step.process.sql and not step.applier
+            if (asks_in_sql or processes_in_sql) and not step.connection:
+                raise SettingError(
+                    "needs a `connection`, here or on the chain, to run its SQL", "steps", index
+                )
+        return self

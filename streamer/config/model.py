@@ -1,0 +1,136 @@
+"""The settings of a whole deployment, and the checks that span its sections."""
+
+import re
+from collections.abc import Collection
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
+
+from streamer.config.appliers import ApplierSettings
+from streamer.config.base import Name, Names, RetrySettings, Section, SettingError, Text, Timeout, suggestion
+from streamer.config.chains import ChainSettings, PhaseSettings
+from streamer.config.pollers import PollerSettings
+from streamer.core.retry import Retry
+
+
+class TlsSettings(Section):
+    ca: str | None = None
+    """A PEM file of the authorities to trust. By default the system's."""
+    cert: str | None = None
+    """A PEM file with the client's certificate."""
+    key: str | None = None
+    """A PEM file with the client's private key, if `cert` lacks it."""
+
+
+def _tls(value: object) -> object:
+    return {"true": {}, "false": None}.get(str(value).lower(), value)
+
+
+class SaslSettings(Section):
+    mechanism: Annotated[
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], BeforeValidator(lambda value: str(value).upper())
+    ] = "PLAIN"
+    username: Text
+    password: Text = Field(repr=False)
+
+
+class KafkaSettings(Section):
+    bootstrap: Names
+    """One or more brokers, as host:port."""
+    partitions: int | None = Field(None, ge=1, le=10_000)
+    """For new topics. By default the broker's."""
+    replication: int | None = Field(None, ge=1, le=100)
+    """For new topics. By default the broker's."""
+    create_topics: bool = True
+    """Whether missing topics are created."""
+    tls: Annotated[TlsSettings | None, BeforeValidator(_tls, json_schema_input_type=bool | TlsSettings)] = (
+        None
+    )
+    """true, or the files to use."""
+    sasl: SaslSettings | None = None
+
+
+class LogSettings(Section):
+    """The embedded log, used where there is no `kafka` section."""
+
+    path: str = ".streamer"
+    """Its folder."""
+    retention: Timeout = 7 * 86_400.0
+    """How long it keeps events that every applier has consumed."""
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+def _address(value: object) -> Address:
+    """A port alone listens on loopback, so that the page is never public by accident."""
+    found = re.fullmatch(r"(?:(?:\[([\w:.%]+)\]|([\w.-]*)):)?(\d{1,5})", str(value), re.ASCII)
+    if not found or int(found[3]) > 65_535:
+        raise ValueError("must be an address and a port, such as 127.0.0.1:8080")
+    return Address(found[1] or found[2] or "127.0.0.1", int(found[3]))
+
+
+class Config(Section):
+    name: Name = "streamer"
+    """Starts the names of this deployment's groups, transactional ids and state topics."""
+    kafka: KafkaSettings | None = None
+    log: LogSettings = LogSettings()
+    http: (
+        Annotated[Address, PlainValidator(_address), WithJsonSchema({"type": ["string", "integer"]})] | None
+    ) = None
+    """Where health, metrics and the status page are served."""
+    timeout: Timeout = 60.0
+    """The longest wait for one answer from a database or the log."""
+    connections: dict[str, str] = Field({}, repr=False)
+    """Database URLs by name."""
+    pollers: dict[Name, PollerSettings] = {}
+    appliers: dict[Name, ApplierSettings] = {}
+    chains: dict[Name, ChainSettings] = {}
+    retry: RetrySettings = RetrySettings()
+
+    def retry_of(self, task: PollerSettings | ApplierSettings | ChainSettings) -> Retry:
+        return task.retry.over(self.retry).schedule()
+
+    def chained_pollers(self) -> dict[str, str]:
+        """The chain of each poller that a step names."""
+        return {
+            step.poller: name for name, chain in self.chains.items() for step in chain.steps if step.poller
+        }
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kafka and "log" in self.model_fields_set:
+            raise SettingError("sets up the embedded log, which `kafka` replaces. Remove one of them", "log")
+        for name, poller in self.pollers.items():
+            _require(poller.connection, self.connections, "pollers", name, "connection")
+        for name, applier in self.appliers.items():
+            _require(applier.connection, self.connections, "appliers", name, "connection")
+        for name, chain in self.chains.items():
+            self._check_chain(name, chain)
+        return self
+
+    def _check_chain(self, name: str, chain: ChainSettings) -> None:
+        self._check_phases(chain, "chains", name)
+        for index, step in enumerate(chain.steps):
+            path = ("chains", name, "steps", index)
+            self._check_phases(step, *path)
+            _require(step.poller, self.pollers, *path, "poller")
+            if step.poller and (other := self.chained_pollers()[step.poller]) != name:
+                raise SettingError(
+                    f"is also read by chain {other!r}. Give each its own poller", *path, "poller"
+                )
+
+    def _check_phases(self, phases: PhaseSettings, *path: str | int) -> None:
+        _require(phases.connection, self.connections, *path, "connection")
+        _require(phases.applier, self.appliers, *path, "applier")
+
+
+def _require(name: str | None, known: Collection[str], *path: str | int) -> None:
+    if name is None or name in known:
+        return
+    section = f"{path[-1]}s"
+    if "://" in name:  # a URL may hold a password, so it is not repeated
+        raise SettingError(f"must be a name. Put the URL under `{section}`, and its name here", *path)
+    raise SettingError(f"names {name!r}, which is not under `{section}`. {suggestion(name, known)}", *path)

@@ -1,0 +1,244 @@
+"""The settings of a poller."""
+
+import codecs
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
+
+from streamer.config.base import (
+    Duration,
+    Every,
+    Names,
+    RetrySettings,
+    Section,
+    SettingError,
+    Text,
+    seconds,
+    suggestion,
+)
+from streamer.core.names import TableName, is_pattern
+
+Detect = Literal["auto", "increasing", "timestamp", "drain", "flag", "eim", "diff", "triggers"]
+
+_CURSORS = ("auto", "increasing", "timestamp")
+# The settings that mean something to only some methods. Elsewhere they would be ignored in silence.
+_METHODS_OF = {
+    "column": (*_CURSORS, "flag"),
+    "sweep": _CURSORS,
+    "lookback": _CURSORS,
+    "deleted": (*_CURSORS, "diff"),
+    "value": ("flag",),
+    "set": ("flag",),
+    "archive": ("drain",),
+    "order_by": ("drain", "flag", "eim"),
+    "operation": ("drain", "flag"),
+    "rows_to_read": ("eim",),
+    "delete_rows": ("eim",),
+    "error_count_limit": ("eim",),
+    "filter": ("eim",),
+}
+
+
+def _sweep(value: object) -> float | str:
+    return "off" if value is False or value in ("off", "false", "never") else seconds(value)
+
+
+def _encoding(name: str) -> str:
+    try:
+        codecs.lookup(name)
+        "".encode(name)  # refuses a codec that is not for text, such as base64
+    except LookupError:
+        raise ValueError("must name a text encoding, such as utf-8 or cp1252") from None
+    return name
+
+
+Sweep = Annotated[
+    float | Literal["off"], PlainValidator(_sweep), WithJsonSchema({"type": ["string", "number", "boolean"]})
+]
+Mask = Annotated[
+    Literal["hash", "redact", "null"],
+    BeforeValidator(lambda value: "null" if value is None else value),
+    WithJsonSchema({"enum": ["hash", "redact", "null", None]}),
+]
+Delimiter = Annotated[
+    str,
+    Field(min_length=1, max_length=1),
+    BeforeValidator(lambda value: "\t" if value in ("tab", r"\t") else value),
+    WithJsonSchema({"type": "string"}),
+]
+
+
+class MessageSettings(Section):
+    """Send one column as the record's value, with no envelope."""
+
+    topic: str | None = None
+    """The topic, in which `{column}` stands for the row's value."""
+    key: str | None = None
+    """The column that holds the record's key."""
+    value: str
+    """The column that holds the record's value."""
+    headers: Names = ()
+    """Columns to send as headers."""
+
+
+class TableSettings(Section):
+    """What a poller may set for all its tables, and `overrides` for one."""
+
+    NULL_IS_A_VALUE = ("value", "set")
+
+    detect: Detect = "auto"
+    """How changes are found."""
+    column: str | None = None
+    """The cursor column, or the flag column."""
+    every: Every | None = None
+    """A duration or a cron line. By default 50 ms while rows come, easing to 2 s."""
+    key: Names | None = None
+    """The columns that identify a row. By default the primary key."""
+    start: Text = "beginning"
+    """Where a new poller starts: beginning, now, or a value of the cursor column."""
+    sweep: Sweep | None = None
+    """How often every row is compared, or off. By default self-paced with `detect: auto`, else off."""
+    lookback: Duration | None = None
+    """How long a row may take to show after its cursor value was chosen."""
+    deleted: str | None = None
+    """A soft-delete column."""
+    columns: Names | None = None
+    """The only columns to send."""
+    exclude: Names = ()
+    """Columns to leave out."""
+    mask: dict[str, Mask] = {}
+    """Columns to send as a hash, redacted or as null."""
+    where: str | None = None
+    """An SQL condition that rows must meet."""
+    topic: str | None = None
+    """The topic, by default the poller's name. With `tables`, the start of each table's topic."""
+    format: Literal["envelope", "flat", "connect"] = "envelope"
+    """The shape of an event's value."""
+    message: MessageSettings | None = None
+    value: Text | None = None
+    """The flag column's value in rows to send."""
+    set: Text | None = None
+    """What the flag column becomes once the row is sent."""
+    archive: str | None = None
+    """A table that receives each drained row."""
+    order_by: Names = ()
+    """The order in which a queue is read. By default its key."""
+    operation: str | None = None
+    """A column whose I, U or D becomes the event's `op`."""
+    rows_to_read: Literal["successful", "erroneous", "all"] = "all"
+    """Which rows of an EIM table are sent."""
+    delete_rows: Literal["successful", "all", "none"] = "none"
+    """Which sent rows of an EIM table are then deleted."""
+    error_count_limit: int = Field(0, ge=0, le=2**31 - 1)
+    """The erroneous rows in one pass that stop the poller. 0 is no limit."""
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    """A text file's encoding."""
+    delimiter: Delimiter | None = None
+    """The character between a text file's fields."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """How a file's dates such as 01/02/2026 are read."""
+
+    @property
+    def sets_flag(self) -> bool:
+        """Whether `set` was given, since `set: null` asks for NULL."""
+        return "set" in self.model_fields_set
+
+
+class PollerSettings(TableSettings):
+    connection: str
+    """The source's name under `connections`."""
+    table: str | None = None
+    """One table, view or sheet."""
+    query: str | None = None
+    """A SELECT, which may hold %%EIO_LAST_POLL%%."""
+    tables: Names | None = None
+    """Names or glob patterns. Each table gets a topic and a position of its own."""
+    overrides: dict[str, TableSettings] = {}
+    """Settings for single tables, by name or glob pattern."""
+    filter: str | None = None
+    """EIM conditions: [TABLE:WHERE clause], repeated."""
+    retry: RetrySettings = RetrySettings()
+
+    def for_table(self, table: TableName) -> Self:
+        """These settings with the table's overrides in place. An exact name wins over a looser match."""
+        spellings = table.spellings()
+        alike = [name for name in self.overrides if any(_covers(name, spelling) for spelling in spellings)]
+        exact = [name for name in self.overrides if name in spellings]
+        names = exact or sorted(alike, key=is_pattern)
+        return self._overridden(self.overrides[names[0]]) if names else self
+
+    def _overridden(self, override: TableSettings) -> Self:
+        """A setting of the poller's method does not pass to a table that has another."""
+        settings = self.given() | override.given()
+        detect = settings.get("detect", self.detect)
+        return self.model_construct(
+            **{key: value for key, value in settings.items() if detect in _METHODS_OF.get(key, (detect,))}
+        )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        sources = [key for key in ("table", "query", "tables") if getattr(self, key)]
+        if len(sources) != 1:
+            raise SettingError("needs exactly one of `table`, `query` and `tables`")
+        for key in self.model_fields_set:
+            if not any(_suits(key, self._overridden(override)) for override in self.overrides.values()):
+                _require_suited(key, self)
+        self._check_method()
+        for name, override in self.overrides.items():
+            self._check_override(name, override)
+        return self
+
+    def _check_override(self, name: str, override: TableSettings) -> None:
+        listed = self.tables or ((self.table,) if self.table else ())
+        if not listed:
+            raise SettingError("applies to `tables`, not to a `query`", "overrides")
+        bare = name.rpartition(".")[2]
+        if not is_pattern(name) and not any(_covers(each.rpartition(".")[2], bare) for each in listed):
+            raise SettingError(
+                f"is not among the poller's tables. {suggestion(name, listed)}", "overrides", name
+            )
+        settings = self._overridden(override)
+        for key in override.model_fields_set:
+            _require_suited(key, settings, "overrides", name)
+        settings._check_method("overrides", name)
+
+    def _check_method(self, *path: str) -> None:
+        # With overrides, each table may bring its own; one that has none is refused when it is read.
+        complete = bool(path) or not self.overrides
+        by_column = self.detect == "flag" or (self.detect in ("increasing", "timestamp") and not self.query)
+        if complete and by_column and not self.column:
+            raise SettingError(f"needs a `column` for `detect: {self.detect}`", *path)
+        if complete and self.detect == "flag" and "value" not in self.model_fields_set:
+            raise SettingError("needs a `value` for `detect: flag`: the one that marks a row to send", *path)
+        if self.sets_flag and self.set == self.value:
+            raise SettingError("must differ from `value`, or each row would be sent for ever", *path, "set")
+        if self.query and (self.detect in ("drain", "eim", "triggers") or self.sets_flag):
+            raise SettingError(f"cannot be {self.detect} here: it writes to a table, not a `query`", "detect")
+        if self.message and self.format != "envelope":
+            raise SettingError(
+                "has no effect beside `message`, which sends a column as it is", *path, "format"
+            )
+
+
+def _covers(pattern: str, name: str) -> bool:
+    return pattern.casefold() == name.casefold() or fnmatchcase(name.casefold(), pattern.casefold())
+
+
+def _suits(key: str, settings: PollerSettings) -> bool:
+    return key not in _METHODS_OF or settings.detect in _METHODS_OF[key]
+
+
+def _require_suited(key: str, settings: PollerSettings, *path: str) -> None:
+    if not _suits(key, settings):
+        methods = ", ".join(_METHODS_OF[key])
+        raise SettingError(
+            f"has no effect with `detect: {settings.detect}`. It belongs to: {methods}", *path, key
+        )
