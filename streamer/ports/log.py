@@ -60,7 +60,11 @@ class Log(Protocol):
     async def topics(self) -> dict[str, int]:
         """Every topic but the state topics, with its partition count. It creates nothing."""
 
-    async def extents(self, partitions: Collection[Partition]) -> dict[Partition, Extent]: ...
+    async def extents(self, partitions: Collection[Partition]) -> dict[Partition, Extent]:
+        """A partition that does not exist has Extent(0, 0)."""
+
+    async def retention_left(self, offsets: Mapping[Partition, int]) -> float | None:
+        """Seconds until age may remove a record at or after one of these offsets, or None if it never will."""
 
     async def claim(self, owner: str) -> Lease:
         """Fence every earlier lease of this owner. `entries` then shows all that they committed."""

@@ -1,0 +1,149 @@
+"""The Log port on one SQLite file."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from streamer.core.records import Extent, Partition
+from streamer.logs.embedded import pages
+from streamer.logs.embedded.file import LogFile
+from streamer.logs.embedded.lease import EmbeddedLease, raise_epoch, store_entries
+from streamer.logs.embedded.members import membership
+from streamer.logs.embedded.reader import Arrivals, EmbeddedReader
+from streamer.logs.paging import ENTRIES_AT_ONCE, entries_under
+from streamer.logs.patterns import matching_partitions
+from streamer.ports.log import Lease, Reader, Shelf, Topic
+
+T = TypeVar("T")
+
+_TOPIC = Topic(partitions=1, max_record_bytes=16 << 20)
+_LOOK_SECONDS = 0.5  # for notes, members and new topics
+_TRIM_SECONDS = 60.0
+
+
+class EmbeddedLog:
+    def __init__(self, folder: Path, retention_seconds: float, deployment: str = "streamer") -> None:
+        self._file = LogFile(folder / "log.db")
+        self._retention_seconds = retention_seconds
+        self._deployment = deployment
+        self._arrivals = Arrivals(self._file)
+        self._trim_at = 0.0
+
+    async def ensure_topic(self, name: str) -> Topic:
+        await self._file.write(
+            lambda db: db.execute("INSERT OR IGNORE INTO topics VALUES (?, 0, 0)", (name,)).rowcount
+        )
+        return _TOPIC
+
+    async def topics(self) -> dict[str, int]:
+        return {name: _TOPIC.partitions for (name,) in await self._file.rows("SELECT name FROM topics")}
+
+    async def extents(self, partitions: Collection[Partition]) -> dict[Partition, Extent]:
+        return await self._file.read(
+            lambda db: {partition: pages.extent(db, partition) for partition in partitions},
+            dict.fromkeys(partitions, Extent(0, 0)),
+        )
+
+    async def retention_left(self, offsets: Mapping[Partition, int]) -> float | None:
+        return None  # what an applier has not consumed is never trimmed
+
+    async def claim(self, owner: str) -> Lease:
+        epoch = await self._file.write(lambda db: raise_epoch(db, self._deployment, owner))
+        return EmbeddedLease(self._commit, self._deployment, owner, epoch)
+
+    def entries(
+        self, shelf: Shelf, prefix: str, deployment: str | None = None
+    ) -> AsyncGenerator[tuple[str, bytes], None]:
+        query = (
+            "SELECT key, value FROM entries WHERE deployment = ? AND shelf = ? AND key >= ?"
+            f" ORDER BY key LIMIT {ENTRIES_AT_ONCE}"
+        )
+        return entries_under(prefix, partial(self._file.rows, query, deployment or self._deployment, shelf))
+
+    async def post(self, key: str, value: bytes | None) -> None:
+        await self._write(lambda db: store_entries(db, self._deployment, {(Shelf.NOTES, key): value}))
+
+    def watch(self, prefix: str) -> AsyncGenerator[dict[str, bytes], None]:
+        async def notes() -> dict[str, bytes]:
+            return {key: value async for key, value in self.entries(Shelf.NOTES, prefix)}
+
+        return _changes(notes)
+
+    async def read(self, offsets: Mapping[Partition, int]) -> Reader:
+        return EmbeddedReader(self._file, self._arrivals, offsets)
+
+    def share_partitions(
+        self, group: str, patterns: Collection[str]
+    ) -> AsyncGenerator[frozenset[Partition], None]:
+        held: set[Partition] = set()
+
+        async def partitions() -> frozenset[Partition]:
+            found = matching_partitions(await self.topics(), patterns)
+            if found - held:
+                # From here on, nothing is trimmed until this group has consumed it.
+                await self._store_progress("INSERT OR IGNORE", group, dict.fromkeys(found - held, 0))
+                held.update(found)
+            return found
+
+        return self._share(group, partitions)
+
+    def share_tasks(self, group: str, tasks: Collection[str]) -> AsyncGenerator[frozenset[str], None]:
+        return self._share(group, partial(asyncio.sleep, 0, frozenset(tasks)))
+
+    async def record_progress(self, group: str, offsets: Mapping[Partition, int]) -> None:
+        await self._store_progress("REPLACE", group, offsets)
+
+    async def group_offsets(self, group_id: str) -> dict[Partition, int]:
+        rows = await self._file.rows("SELECT topic, next_offset FROM progress WHERE group_id = ?", group_id)
+        return {Partition(topic, 0): offset for topic, offset in rows}
+
+    async def close(self) -> None:
+        await self._file.close()
+
+    async def _share(
+        self, group: str, work: Callable[[], Awaitable[frozenset[T]]]
+    ) -> AsyncGenerator[frozenset[T], None]:
+        async with membership(self._file, self._group_id(group)) as member:
+
+            async def share() -> frozenset[T]:
+                return await work() if await member.is_newest() else frozenset()
+
+            async for changed in _changes(share):
+                yield changed
+
+    def _group_id(self, group: str) -> str:
+        return f"{self._deployment}.{group}"
+
+    async def _store_progress(self, verb: str, group: str, offsets: Mapping[Partition, int]) -> None:
+        rows = [(partition.topic, self._group_id(group), offset) for partition, offset in offsets.items()]
+        await self._write(lambda db: db.executemany(f"{verb} INTO progress VALUES (?, ?, ?)", rows), False)
+
+    async def _commit(self, work: Callable[[sqlite3.Connection], None]) -> None:
+        await self._write(work)
+        self._arrivals.nudge()
+
+    async def _write(self, work: Callable[[sqlite3.Connection], object], durable: bool = True) -> None:
+        """Trimming rides on other writes, so that an idle log costs nothing."""
+
+        def work_and_trim(db: sqlite3.Connection) -> None:
+            work(db)
+            if time.monotonic() >= self._trim_at and not pages.trim(
+                db, time.time() - self._retention_seconds
+            ):
+                self._trim_at = time.monotonic() + min(_TRIM_SECONDS, self._retention_seconds)
+
+        await self._file.write(work_and_trim, durable)
+
+
+async def _changes(look: Callable[[], Awaitable[T]]) -> AsyncGenerator[T, None]:
+    last = await look()
+    yield last
+    while True:
+        await asyncio.sleep(_LOOK_SECONDS)
+        if (now := await look()) != last:
+            last = now
+            yield now
