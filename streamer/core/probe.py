@@ -12,6 +12,7 @@ class Probe:
     writers: Mapping[str, str] = field(default_factory=dict)  # each open transaction's id, and words for it
     ageless: frozenset[str] = frozenset()  # writers that may have had another id at the last probe
     version: str | None = None  # for WrittenSince
+    commits: str | None = None  # if two probes have the same, no table changed between them
 
     def clock_at(self, monotonic: float) -> float:
         """The database's clock at a later moment of ours, erring late."""

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from streamer.core.errors import ConfigError, listing
 from streamer.core.rows import Value
 from streamer.core.schema import Column, TableSchema
 
@@ -21,6 +22,13 @@ class Relation:
     @property
     def is_templated(self) -> bool:
         return len(self.query) > 1
+
+
+def repeated_columns(repeated: Sequence[str], names: Sequence[str]) -> ConfigError:
+    return ConfigError(
+        f"The `query` returns more than one column named {listing(repeated)}. It returns: {listing(names)}.",
+        "Give each its own name with AS.",
+    )
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True):
@@ -65,7 +73,7 @@ class UserSql:
 
 @dataclass(frozen=True)
 class SpelledLike:
-    """The value sorts rightly among values like `sample`. Always true where columns have real types."""
+    """The value sorts rightly among values like `sample`. A NaN or another spelling of a time does not."""
 
     column: str
     sample: Value

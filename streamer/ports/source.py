@@ -25,11 +25,13 @@ class About:
 class CursorFacts:
     """What a source can promise about reading a relation in a column's order."""
 
+    indexed: bool = False  # a read that starts in the middle costs only what it returns
     create_index: str | None = None  # the statement that would add a missing index
     unfenced: str | None = None  # why a probe may miss a writer, so that only the lookback guards
     versioned: bool = False  # WrittenSince works
     reuses_values: bool = False  # after the top rows are deleted, new ones may take their values
     generated: bool = False  # the database fills the column from a counter
+    loosely_typed: bool = False  # only its values tell how the column spells them
 
 
 class Source(Protocol):
@@ -46,10 +48,10 @@ class Source(Protocol):
     async def cursor_facts(self, relation: Relation, order: tuple[str, ...]) -> CursorFacts:
         """`order` is the cursor column, then the key."""
 
-    async def probe(self, counted: Relation | None, max_age: float) -> Probe:
+    async def probe(self, relation: Relation, order: tuple[str, ...], max_age: float) -> Probe:
         """The clock and the open transactions, as of at most `max_age` seconds ago.
 
-        With `counted`, the cursor is that relation's counter, so only its own writers matter.
+        It may leave out writers that cannot put a row behind a cursor on `order`, which is empty for no cursor.
         """
 
     def read(self, select: Select) -> AsyncGenerator[Rows, None]:
