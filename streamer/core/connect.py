@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from streamer.core.events import Change, Envelope, Events, Origin
-from streamer.core.inbound.converter import MISFITS
+from streamer.core.inbound.readers import MISFITS
 from streamer.core.inbound.times import EPOCH_ORDINAL, INFINITE_COUNTS, whole
 from streamer.core.inbound.values import json_text
 from streamer.core.rows import Cells, Rows, Value, fixed

@@ -1,6 +1,5 @@
 """Events that carry a Kafka Connect schema, which says how to read each field and what column it needs."""
 
-from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -8,13 +7,10 @@ import msgspec
 
 from streamer.core.errors import DataError
 from streamer.core.inbound import times, values
-from streamer.core.inbound.converter import MISFITS, Converter, Reader, each
-from streamer.core.names import match_name
+from streamer.core.inbound.readers import MISFITS, Reader, each
 from streamer.core.rows import Value
-from streamer.core.schema import Column, Kind, TableSchema
+from streamer.core.schema import Column, Kind
 
-# Connect has no SQL of its own, and PostgreSQL has a type for everything that it can describe.
-SPELLING = "postgresql"
 _MOST_PRECISION = 1000
 
 
@@ -44,6 +40,7 @@ def _timestamp(unit: str) -> _Type:
     return _Type(Kind.TIMESTAMP, "timestamp", partial(times.timestamp_of, unit=unit))
 
 
+# Connect has no SQL of its own, and PostgreSQL has a type for everything that it can describe.
 _STRUCTURE = _Type(Kind.JSON, "json", values.json_text)
 _PLAIN = {
     "boolean": _Type(Kind.BOOLEAN, "boolean"),
@@ -93,41 +90,22 @@ _LOGICAL = {
 }
 
 
-class Described(Converter):
-    """The row that one Connect schema describes: an envelope's, a bare row's or a key's."""
+class Field(NamedTuple):
+    column: Column
+    read: Reader | None
 
-    def __init__(self, schema: _Schema) -> None:
-        self._fields = {field.field: _column(field) for field in _row_of(schema).fields}
-        self.names = tuple(self._fields)
-        super().__init__(self._own_reader)
-
-    def table_schema(
-        self, database: str, namespace: str | None, table: str, key: Sequence[str]
-    ) -> TableSchema:
-        columns = tuple(column for column, _ in self._fields.values())
-        return TableSchema(SPELLING, database, namespace, table, columns, tuple(key))
-
-    def into(self, columns: Sequence[Column]) -> Converter:
-        """A converter that also knows the types that the schema hides, such as an hstore sent as JSON."""
-        targets = {column.name: column for column in columns}
-
-        def reader_of(name: str) -> Reader | None:
-            target = targets.get(match_name(name, targets) or "")
-            if target is None or name not in self._fields:
-                return self._own_reader(name)
-            read = _demanded(self._fields[name][0], target)
-            return (each(read) if target.array else read) or self._own_reader(name)
-
-        return Converter(reader_of)
-
-    def _own_reader(self, name: str) -> Reader | None:
-        return self._fields[name][1] if name in self._fields else None
+    def reader(self, target: Column | None) -> Reader | None:
+        """The target can show a type that the schema hides, such as an hstore sent as JSON."""
+        if target is None:
+            return self.read
+        read = _demanded(self.column, target)
+        return (each(read) if target.array else read) or self.read
 
 
 @lru_cache(256)
-def described(schema: bytes) -> Described:
+def fields_of(schema: bytes) -> tuple[Field, ...]:
     try:
-        return Described(msgspec.json.decode(schema, type=_Schema))
+        return tuple(map(_field, _row_of(msgspec.json.decode(schema, type=_Schema)).fields))
     except MISFITS as error:
         raise DataError(f"The event's schema is not that of a Kafka Connect row ({error}).") from None
 
@@ -140,12 +118,12 @@ def _row_of(schema: _Schema) -> _Schema:
     return sides[0] if sides and "op" in fields else schema
 
 
-def _column(field: _Schema) -> tuple[Column, Reader | None]:
+def _field(field: _Schema) -> Field:
     element = field.items if field.type == "array" and field.items and field.items.type != "array" else None
     kind, native, read, size, scale = _type_of(element or field)
     if element:
         native, read = f"{native}[]", each(read)
-    return Column(field.field, kind, native, field.optional, element is not None, size, scale), read
+    return Field(Column(field.field, kind, native, field.optional, element is not None, size, scale), read)
 
 
 def _type_of(schema: _Schema) -> _Type:

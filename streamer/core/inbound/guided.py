@@ -1,14 +1,11 @@
 """Events without a schema: the target's column and the `decode` setting say how to read each field."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
-from typing import Literal
 
 from streamer.core.inbound import times, values
-from streamer.core.inbound.converter import Converter, Reader, UnclearError, each, fields_of
-from streamer.core.names import match_name
+from streamer.core.inbound.readers import Reader, UnclearError, each
 from streamer.core.rows import Value
 from streamer.core.schema import Column, Kind
 
@@ -19,26 +16,14 @@ _DAY_MS = times.DAY_SECONDS * 1000
 _WITH_SCHEMAS = "or send the events with their schemas."
 
 
-@dataclass(frozen=True)
-class Decode:
-    decimals: Literal["string", "base64"] | None = None
-    timestamps: Literal["ms", "us", "ns"] | None = None
-
-
-class Guided(Converter):
-    def __init__(self, columns: Sequence[Column], decode: Decode) -> None:
-        readers = {column.name: _reader(column, decode) for column in columns}
-        super().__init__(lambda name: readers.get(match_name(name, readers) or ""))
-
-
-def _reader(column: Column, decode: Decode) -> Reader | None:
-    read = values.demanded_by(column) or _time_reader(column, decode) or _other_reader(column, decode)
+def reader(column: Column, decimals: str | None, timestamps: str | None) -> Reader | None:
+    read = values.demanded_by(column) or _time_reader(column, timestamps) or _other_reader(column, decimals)
     return each(read) if column.array else read
 
 
-def _time_reader(column: Column, decode: Decode) -> Reader | None:
+def _time_reader(column: Column, timestamps: str | None) -> Reader | None:
     is_coarse = next(iter(values.declared_sizes(column)), 6) <= 3
-    unit = partial(_unit, setting=decode.timestamps, is_coarse=is_coarse)
+    unit = partial(_unit, setting=timestamps, is_coarse=is_coarse)
     if column.kind is Kind.DATE:
         return _temporal(times.date_of, times.zoneless)
     if column.kind in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
@@ -85,11 +70,11 @@ def _unit(count: int, most_ms: int, setting: str | None, is_coarse: bool) -> str
     )
 
 
-def _other_reader(column: Column, decode: Decode) -> Reader | None:
+def _other_reader(column: Column, decimals: str | None) -> Reader | None:
     if column.kind is Kind.DECIMAL:
-        return partial(_decimal, encoding=decode.decimals, scale=_scale(column))
+        return partial(_decimal, encoding=decimals, scale=_scale(column))
     if column.kind in (Kind.FLOAT, Kind.INTEGER):
-        return partial(_number, encoding=decode.decimals or "string")
+        return partial(_number, encoding=decimals or "string")
     if column.kind is Kind.JSON:
         return values.json_text
     if values.type_name(column) == "point":
@@ -132,43 +117,3 @@ def _decimal(value: Value, encoding: str | None, scale: int | None) -> str:
             f"Declare the target's column as numeric with the source's scale, {_WITH_SCHEMAS}"
         )
     return values.decimal_of(value, scale)
-
-
-_INFERRED = {
-    Kind.BOOLEAN: ("boolean", None),
-    Kind.INTEGER: ("bigint", 64),
-    Kind.DECIMAL: ("numeric", None),
-    Kind.TEXT: ("text", None),
-    Kind.JSON: ("json", None),
-}
-
-
-def infer_columns(rows: Iterable[bytes]) -> tuple[Column, ...]:
-    """Columns, in PostgreSQL's spelling, that hold these rows as they are: a count of days stays a number."""
-    seen: dict[str, set[Kind]] = {}
-    for row in rows:
-        for name, raw in fields_of(row).items():
-            seen.setdefault(name, set()).update(_kinds_of(bytes(raw)))
-    kinds = {name: _widest(found) for name, found in seen.items()}
-    return tuple(
-        Column(name, kind, _INFERRED[kind][0], size=_INFERRED[kind][1]) for name, kind in kinds.items()
-    )
-
-
-def _kinds_of(json: bytes) -> list[Kind]:
-    if json == b"null":
-        return []
-    if json in (b"true", b"false"):
-        return [Kind.BOOLEAN]
-    if json.startswith((b"{", b"[")):
-        return [Kind.JSON]
-    if json.startswith(b'"'):
-        return [Kind.TEXT]
-    fits = re.fullmatch(rb"-?\d{1,19}", json) and -(2**63) <= int(json) < 2**63
-    return [Kind.INTEGER if fits else Kind.DECIMAL]
-
-
-def _widest(kinds: set[Kind]) -> Kind:
-    if kinds == {Kind.INTEGER, Kind.DECIMAL}:
-        return Kind.DECIMAL
-    return next(iter(kinds)) if len(kinds) == 1 else Kind.TEXT

@@ -4,7 +4,9 @@ import re
 from base64 import b64decode
 from decimal import Decimal
 
-from streamer.core.inbound.converter import Reader, decode_exactly, encode_exactly
+import msgspec
+
+from streamer.core.inbound.readers import Reader
 from streamer.core.inbound.times import whole
 from streamer.core.rows import Value
 from streamer.core.schema import Column, Kind
@@ -13,6 +15,7 @@ from streamer.core.schema import Column, Kind
 _MOST_DIGITS = 131_072
 _MOST_BITS = 1 << 20
 NOT_FINITE = {"NAN": "NaN", "POSITIVE_INFINITY": "Infinity", "NEGATIVE_INFINITY": "-Infinity"}
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def digits(number: int | Decimal) -> str:
@@ -53,14 +56,14 @@ def geometry_of(parts: Value) -> str:
 
 
 def json_text(value: Value) -> str:
-    return value if isinstance(value, str) else encode_exactly(value).decode()
+    return value if isinstance(value, str) else _encode(value).decode()
 
 
 def _hstore(value: Value) -> str:
     def quoted(text: str | None) -> str:
         return "NULL" if text is None else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
-    pairs = decode_exactly(value) if isinstance(value, str) else value
+    pairs = msgspec.json.decode(value) if isinstance(value, str) else value
     return ", ".join(f"{quoted(key)}=>{quoted(text)}" for key, text in pairs.items())
 
 
