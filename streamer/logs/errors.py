@@ -8,7 +8,7 @@ def offset_gone(partition: Partition, offset: int, extent: Extent) -> OffsetGone
     where = f"Partition {partition.number} of topic {partition.topic!r}"
     if offset < extent.first:
         return OffsetGoneError(
-            f"{where} now starts at offset {extent.first}: retention removed offset {offset} before it was read."
+            f"{where} now starts at offset {extent.first}: retention removed the unread offset {offset}."
         )
     return OffsetGoneError(
         f"{where} ends at offset {extent.end}, before offset {offset}: the topic was deleted or created anew."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
+from streamer.core.findings import Finding
 from streamer.core.records import Extent, Fetched, Partition, Records
 
 
@@ -64,7 +65,7 @@ class Log(Protocol):
         """A partition that does not exist has Extent(0, 0)."""
 
     async def retention_left(self, offsets: Mapping[Partition, int]) -> float | None:
-        """Seconds until age may remove a record at or after one of these offsets, or None if it never will."""
+        """Seconds until age may remove a record from one of these offsets on, or None if it never will."""
 
     async def claim(self, owner: str) -> Lease:
         """Fence every earlier lease of this owner. `entries` then shows all that they committed."""
@@ -103,5 +104,13 @@ class Log(Protocol):
 
     async def group_offsets(self, group_id: str) -> dict[Partition, int]:
         """The committed offsets of another tool's consumer group, by its full id."""
+
+    async def check(
+        self, writes: Collection[str], reads: Collection[str], groups: Collection[str]
+    ) -> list[Finding]:
+        """What writing these topics, and reading those (or globs) in these groups, needs and lacks.
+
+        It changes nothing.
+        """
 
     async def close(self) -> None: ...

@@ -21,8 +21,10 @@ _BUSY_SECONDS = 5.0
 _TABLES = (
     "topics (name TEXT PRIMARY KEY, first_offset INTEGER NOT NULL, end_offset INTEGER NOT NULL)",
     """pages (id INTEGER PRIMARY KEY AUTOINCREMENT, topic TEXT NOT NULL, end_offset INTEGER NOT NULL,
-        appended_at REAL NOT NULL, size INTEGER NOT NULL, records BLOB NOT NULL, UNIQUE (topic, end_offset))""",
-    "entries (deployment TEXT, shelf TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (deployment, shelf, key))",
+        appended_at REAL NOT NULL, size INTEGER NOT NULL, records BLOB NOT NULL,
+        UNIQUE (topic, end_offset))""",
+    """entries (deployment TEXT, shelf TEXT, key TEXT, value BLOB NOT NULL,
+        PRIMARY KEY (deployment, shelf, key))""",
     "owners (deployment TEXT, name TEXT, epoch INTEGER NOT NULL, PRIMARY KEY (deployment, name))",
     "progress (topic TEXT, group_id TEXT, next_offset INTEGER NOT NULL, PRIMARY KEY (topic, group_id))",
     "members (id INTEGER PRIMARY KEY AUTOINCREMENT, group_id TEXT NOT NULL, seen_at REAL NOT NULL)",

@@ -23,8 +23,7 @@ class EmbeddedLease:
         self._is_spent = False
 
     async def append(self, records: Records) -> None:
-        if records.values:
-            self._pages.append(pages.pack(records))
+        self._pages += pages.pack(records)
 
     async def commit(self, entries: Entries) -> None:
         if self._is_spent:

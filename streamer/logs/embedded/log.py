@@ -1,6 +1,7 @@
 """The Log port on one SQLite file."""
 
 import asyncio
+import os
 import sqlite3
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
@@ -8,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from streamer.core.findings import Finding
 from streamer.core.records import Extent, Partition
 from streamer.logs.embedded import pages
 from streamer.logs.embedded.file import LogFile
@@ -92,7 +94,10 @@ class EmbeddedLog:
         return self._share(group, partitions)
 
     def share_tasks(self, group: str, tasks: Collection[str]) -> AsyncGenerator[frozenset[str], None]:
-        return self._share(group, partial(asyncio.sleep, 0, frozenset(tasks)))
+        async def work() -> frozenset[str]:
+            return frozenset(tasks)
+
+        return self._share(group, work)
 
     async def record_progress(self, group: str, offsets: Mapping[Partition, int]) -> None:
         await self._store_progress("REPLACE", group, offsets)
@@ -100,6 +105,16 @@ class EmbeddedLog:
     async def group_offsets(self, group_id: str) -> dict[Partition, int]:
         rows = await self._file.rows("SELECT topic, next_offset FROM progress WHERE group_id = ?", group_id)
         return {Partition(topic, 0): offset for topic, offset in rows}
+
+    async def check(
+        self, writes: Collection[str], reads: Collection[str], groups: Collection[str]
+    ) -> list[Finding]:
+        await self.topics()  # which refuses a damaged or newer file
+        path = self._file.path
+        nearest = next(place for place in (path, *path.parents) if place.exists())
+        if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+            return [Finding("error", f"The embedded log at {path} cannot be written: check {nearest}.")]
+        return [Finding("ok", f"The embedded log at {path} is writable.")]
 
     async def close(self) -> None:
         await self._file.close()

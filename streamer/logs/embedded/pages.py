@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import msgspec
 
 from streamer.core.records import Extent, Fetched, Headers, Partition, Records
 
+_PAGE_BYTES = 1 << 20
 _TRIMMED_AT_ONCE = 200  # pages, so that a trim never holds the write lock for long
 
 _decoder = msgspec.msgpack.Decoder(tuple[list[bytes | None], list[bytes | None], list[Headers] | None])
@@ -22,11 +24,17 @@ class Page(NamedTuple):
     packed: bytes
 
 
-def pack(records: Records) -> Page:
-    headers = records.headers if records.headers and any(records.headers) else None
-    plain = msgspec.msgpack.encode((records.keys, records.values, headers))
-    # Snappy's framed form carries checksums, which SQLite itself lacks.
-    return Page(records.topic, len(records.values), len(plain), bytes(cramjam.snappy.compress(plain)))
+def pack(records: Records) -> Iterator[Page]:
+    """A reader unpacks whole pages, so a large append is stored as several."""
+    size = sum(map(len, filter(None, records.values)))
+    step = max(len(records.values) * _PAGE_BYTES // (size or 1), 1)
+    for start in range(0, len(records.values), step):
+        part = slice(start, start + step)
+        values = records.values[part]
+        headers = records.headers[part] if records.headers else ()
+        plain = msgspec.msgpack.encode((records.keys[part], values, headers if any(headers) else None))
+        # Snappy's framed form carries checksums, which SQLite itself lacks.
+        yield Page(records.topic, len(values), len(plain), bytes(cramjam.snappy.compress(plain)))
 
 
 def store(db: sqlite3.Connection, page: Page) -> None:

@@ -19,7 +19,7 @@ _SLOWEST_LOOK = 0.05
 
 
 class Arrivals:
-    """Notices new pages. SQLite cannot signal another process, so one waiter at a time looks for all of them."""
+    """Notices new pages. SQLite cannot signal another process, so one waiter looks for all the others."""
 
     def __init__(self, file: LogFile) -> None:
         self._file = file
