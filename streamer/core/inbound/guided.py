@@ -30,6 +30,8 @@ def _time_reader(column: Column, timestamps: str | None) -> Reader | None:
         zone, spelled = ("Z", times.zoned) if column.kind is Kind.TIMESTAMPTZ else ("", times.zoneless)
         return _temporal(lambda count: times.timestamp_of(count, unit(count, _YEAR_10000_MS), zone), spelled)
     if column.kind is Kind.TIME or values.type_name(column) == "time":
+        # MySQL's times are in microseconds even where its timestamps are in milliseconds.
+        unit = partial(unit, setting=None if timestamps == "ms" else timestamps)
         return _temporal(lambda count: times.clock_of(count, unit(count, _DAY_MS)), times.zoneless)
     if values.type_name(column) == "time with time zone":
         return _temporal(None, str)
@@ -66,7 +68,8 @@ def _unit(count: int, most_ms: int, setting: str | None, is_coarse: bool) -> str
     raise UnclearError(
         "holds a count of time whose unit the event does not give"
         + (f", and it does not clearly fit `timestamps: {setting}`." if setting else ".")
-        + f" Set `decode: {{timestamps: ms}}`, `us` or `ns` on the applier, {_WITH_SCHEMAS}"
+        + f" Set `decode: {{timestamps: ms}}`, `us` or `ns` on the applier, "
+        f"declare the target's column with the source's precision, {_WITH_SCHEMAS}"
     )
 
 
