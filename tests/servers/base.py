@@ -39,7 +39,7 @@ def accepts_connections(port):
 
 
 class TiedProcess(subprocess.Popen):
-    """A process that ends with ours, even if ours is killed: a shell waits for our end of a pipe to close."""
+    """A process that ends with ours, even if ours is killed: a shell waits for our pipe to close."""
 
     def __init__(self, command, kill_signal=signal.SIGKILL, **options):
         options.setdefault("stdin", subprocess.DEVNULL)
@@ -62,7 +62,7 @@ class TiedProcess(subprocess.Popen):
 
 
 class Server(ABC):
-    """`with` creates, starts and finally removes it. In between it keeps its port and data across restarts."""
+    """`with` creates, starts and finally removes it. It keeps its port and data across restarts."""
 
     stop_signal = signal.SIGTERM
     kill_signal = signal.SIGKILL

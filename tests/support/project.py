@@ -29,7 +29,9 @@ class Command:
         self.pid = self.process.pid
 
     def __repr__(self):
-        return f"<{' '.join(self.process.args[2:])}: status {self.status}>\n{self.stdout[-2000:]}\n{self.stderr[-4000:]}"
+        return (
+            f"<{self.process.args[2:]}: status {self.status}>\n{self.stdout[-2000:]}\n{self.stderr[-4000:]}"
+        )
 
     @property
     def status(self):
@@ -89,7 +91,7 @@ class Command:
 
 
 class Project:
-    """On the embedded log, or on the broker at `kafka`. Topics on a broker are shared: name them with `name`."""
+    """On the embedded log, or on the broker at `kafka`, whose topics need `name` to keep tests apart."""
 
     def __init__(self, folder, kafka=None):
         self.folder = folder

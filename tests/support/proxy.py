@@ -8,7 +8,7 @@ from tests.servers.base import HOST, free_port
 
 
 class Proxy:
-    """Stands before the server at `upstream`, a URL or HOST:PORT. `address` is the same, through the proxy."""
+    """Stands before the server at `upstream`, a URL or HOST:PORT. `address` leads there through it."""
 
     def __init__(self, upstream, port=None):
         self._upstream = urlsplit(upstream if "://" in upstream else f"//{upstream}")
