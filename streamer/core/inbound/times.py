@@ -10,11 +10,16 @@ DAY_SECONDS = 86_400
 EPOCH_ORDINAL = date(1970, 1, 1).toordinal()
 CYCLE_DAYS = 146_097  # the calendar repeats every 400 years, which reaches years that `date` cannot hold
 
-INFINITE_COUNTS = {9223372036825200000: "infinity", -9223372036832400000: "-infinity"}
-# The same two instants, as days that have overflowed 32 bits.
-INFINITE_DAYS = {-2147472692: "infinity", -2147472691: "-infinity"}
-_INFINITE_YEARS = {"+292278994": "infinity", "-292269055": "-infinity", "+292269055": "-infinity"}
-_INFINITE_DATES = {"-5877611-06-21": "infinity", "-5877611-06-22": "-infinity"}
+# Debezium has no infinity. It sends the JDBC driver's two far instants, cut or clamped to fit each encoding.
+INFINITE_COUNTS = {
+    2**63 - 1: "infinity",
+    -(2**63): "-infinity",
+    9223372036825200000: "infinity",
+    -9223372036832400000: "-infinity",
+}
+_INFINITE_DAYS = {2146033979: "infinity", -2147472692: "infinity", -2147472691: "-infinity"}
+_INFINITE_YEARS = {"+292278994": "infinity", "-292275055": "-infinity"}
+_INFINITE_DATES = {"+5877611-06-21": "infinity", "-5877611-06-21": "infinity", "-5877611-06-22": "-infinity"}
 _INFINITE_WORDS = {"POSITIVE_INFINITY": "infinity", "NEGATIVE_INFINITY": "-infinity"}
 _SIGNED_YEAR = re.compile(r"([+-]\d{4,9}|0000)(-\d\d-\d\d)(.*)")
 
@@ -36,7 +41,7 @@ def _day(days: int, rest: str = "") -> str:
 
 
 def date_of(days: Value) -> str:
-    return INFINITE_DAYS.get(whole(days)) or _day(days)
+    return _INFINITE_DAYS.get(whole(days)) or _day(days)
 
 
 def clock_of(count: Value, unit: str) -> str:
