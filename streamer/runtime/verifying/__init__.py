@@ -1,0 +1,1 @@
+"""Compares what a poller reads with what an applier wrote, and mends the differences."""
