@@ -60,7 +60,7 @@ class DataErrorSettings(Section):
 
 
 class TableErrorSettings(Section):
-    retries: int = Field(3, ge=0)
+    retries: int = Field(default=3, ge=0)
     """Attempts before the action, spaced by the retry schedule."""
     action: Literal["suspend", "stop"] = "suspend"
     escalate: TableErrorEscalation | None = None
@@ -128,15 +128,15 @@ class ApplierSettings(Policies):
     """The target's name under `connections`."""
     topics: Names
     """Names or glob patterns."""
-    tables: dict[str, TargetTableSettings] = {}
+    tables: dict[str, TargetTableSettings] = Field(default_factory=dict)
     """Settings for single tables, by the name of the event's source table."""
     start: Start = "beginning"
     """Where a new applier starts."""
     command: Command | None = None
     """In place of a table: a program that gets each event on standard input."""
-    url: Url | None = Field(None, repr=False)
+    url: Url | None = Field(default=None, repr=False)
     """In place of a table: an address that gets each event in an HTTP POST."""
-    headers: dict[str, Text] = Field({}, repr=False)
+    headers: dict[str, Text] = Field(default={}, repr=False)
     """HTTP headers for `url`."""
     timeout: Timeout = 60.0
     """How long one command or request may take."""

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Collection
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Self
@@ -23,17 +24,22 @@ from streamer.core.schedule import Schedule, parse_duration, parse_schedule
 
 
 class SettingError(ValueError):
-    """A fault found by comparing settings. `path` leads from the section that found it to the key to blame."""
+    """A fault found by comparing settings. `path` leads from the section that found it to the key."""
 
     def __init__(self, message: str, *path: str | int) -> None:
         super().__init__(message)
         self.path = path
 
 
-def suggestion(wanted: str, known: Collection[str]) -> str:
+def nearest(wanted: str, known: Collection[str]) -> str | None:
     spellings = {name.casefold(): name for name in known}
-    near = get_close_matches(wanted.casefold(), spellings, n=1)
-    return f"Did you mean {spellings[near[0]]!r}?" if near else f"Choose from: {listing(known)}."
+    near = get_close_matches(wanted.casefold()[:200], spellings, n=1)
+    return spellings[near[0]] if near else None
+
+
+def suggestion(wanted: str, known: Collection[str]) -> str:
+    near = nearest(wanted, known)
+    return f"Did you mean {near!r}?" if near else f"Choose from: {listing(known, most=40)}."
 
 
 class Section(BaseModel):
@@ -91,9 +97,9 @@ def _name(name: str) -> str:
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
     if not names:
         raise ValueError("must not be an empty list")
-    for index, name in enumerate(names):
-        if name in names[:index]:
-            raise ValueError(f"lists {name!r} twice")
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"lists {name!r} twice")
     return names
 
 
@@ -137,7 +143,7 @@ _RetryWait = Annotated[float, Field(le=2000), BeforeValidator(seconds), _either(
 
 
 class RetrySettings(Section):
-    max: int = Field(Retry.max, ge=-1)
+    max: int = Field(default=Retry.max, ge=-1)
     """Retries after an environment error: 0 never, -1 for ever."""
     interval: _RetryWait = Retry.interval
     """The first wait, up to 2,000 s."""

@@ -12,8 +12,8 @@ class CallSettings(Section):
 
     sql: str | None = None
     command: Command | None = None
-    url: Url | None = Field(None, repr=False)
-    headers: dict[str, Text] = Field({}, repr=False)
+    url: Url | None = Field(default=None, repr=False)
+    headers: dict[str, Text] = Field(default={}, repr=False)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,7 +1,8 @@
 """The settings of a whole deployment, and the checks that span its sections."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
@@ -12,6 +13,8 @@ from streamer.config.chains import ChainSettings, PhaseSettings
 from streamer.config.pollers import PollerSettings
 from streamer.core.retry import Retry
 
+TaskSettings = PollerSettings | ApplierSettings | ChainSettings
+
 
 class TlsSettings(Section):
     ca: str | None = None
@@ -20,6 +23,8 @@ class TlsSettings(Section):
     """A PEM file with the client's certificate."""
     key: str | None = None
     """A PEM file with the client's private key, if `cert` lacks it."""
+    key_password: Text | None = Field(default=None, repr=False)
+    """The password of an encrypted private key."""
 
 
 def _tls(value: object) -> object:
@@ -37,9 +42,9 @@ class SaslSettings(Section):
 class KafkaSettings(Section):
     bootstrap: Names
     """One or more brokers, as host:port."""
-    partitions: int | None = Field(None, ge=1, le=10_000)
+    partitions: int | None = Field(default=None, ge=1, le=10_000)
     """For new topics. By default the broker's."""
-    replication: int | None = Field(None, ge=1, le=100)
+    replication: int | None = Field(default=None, ge=1, le=100)
     """For new topics. By default the broker's."""
     create_topics: bool = True
     """Whether missing topics are created."""
@@ -83,15 +88,24 @@ class Config(Section):
     """Where health, metrics and the status page are served."""
     timeout: Timeout = 60.0
     """The longest wait for one answer from a database or the log."""
-    connections: dict[str, str] = Field({}, repr=False)
+    connections: dict[str, str] = Field(default={}, repr=False)
     """Database URLs by name."""
-    pollers: dict[Name, PollerSettings] = {}
-    appliers: dict[Name, ApplierSettings] = {}
-    chains: dict[Name, ChainSettings] = {}
+    pollers: dict[Name, PollerSettings] = Field(default_factory=dict)
+    appliers: dict[Name, ApplierSettings] = Field(default_factory=dict)
+    chains: dict[Name, ChainSettings] = Field(default_factory=dict)
     retry: RetrySettings = RetrySettings()
 
-    def retry_of(self, task: PollerSettings | ApplierSettings | ChainSettings) -> Retry:
-        return task.retry.over(self.retry).schedule()
+    def tasks(self, kind: str) -> Mapping[str, TaskSettings]:
+        """The section of one kind: poller, applier or chain."""
+        section: Mapping[str, TaskSettings] = getattr(self, f"{kind}s")
+        return section
+
+    def retry_of(self, task: TaskSettings, once: bool = False) -> Retry:
+        """Somebody waits for a `once` run, so unless they have set `max` it does not retry for ever."""
+        settings = task.retry.over(self.retry)
+        if once and "max" not in settings.model_fields_set:
+            return replace(settings.over(RetrySettings(interval=1)).schedule(), max=6, first_contact=5)
+        return settings.schedule()
 
     def chained_pollers(self) -> dict[str, str]:
         """The chain of each poller that a step names."""

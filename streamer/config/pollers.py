@@ -114,7 +114,7 @@ class TableSettings(Section):
     """The only columns to send."""
     exclude: Names = ()
     """Columns to leave out."""
-    mask: dict[str, Mask] = {}
+    mask: dict[str, Mask] = Field(default_factory=dict)
     """Columns to send as a hash, redacted or as null."""
     where: str | None = None
     """An SQL condition that rows must meet."""
@@ -137,7 +137,7 @@ class TableSettings(Section):
     """Which rows of an EIM table are sent."""
     delete_rows: Literal["successful", "all", "none"] = "none"
     """Which sent rows of an EIM table are then deleted."""
-    error_count_limit: int = Field(0, ge=0, le=2**31 - 1)
+    error_count_limit: int = Field(default=0, ge=0, le=2**31 - 1)
     """The erroneous rows in one pass that stop the poller. 0 is no limit."""
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     """A text file's encoding."""
@@ -161,7 +161,7 @@ class PollerSettings(TableSettings):
     """A SELECT, which may hold %%EIO_LAST_POLL%%."""
     tables: Names | None = None
     """Names or glob patterns. Each table gets a topic and a position of its own."""
-    overrides: dict[str, TableSettings] = {}
+    overrides: dict[str, TableSettings] = Field(default_factory=dict)
     """Settings for single tables, by name or glob pattern."""
     filter: str | None = None
     """EIM conditions: [TABLE:WHERE clause], repeated."""

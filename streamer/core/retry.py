@@ -1,5 +1,6 @@
 """How long to wait after an environment error, and when to give up."""
 
+import math
 from dataclasses import dataclass
 
 FOREVER = -1
@@ -11,6 +12,7 @@ class Retry:
     interval: float = 5.0
     double: bool = True
     max_interval: float = 60.0
+    first_contact: float = math.inf  # the seconds for which work that has never got anywhere is retried
 
     def allows(self, failures: int) -> bool:
         """Whether another attempt follows this many failures in a row."""

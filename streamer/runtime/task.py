@@ -5,7 +5,16 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
+
+from streamer.core.findings import Finding
+
+Kind = Literal["poller", "applier", "chain"]
+
+
+def label_of(kind: Kind, name: str) -> str:
+    """A task's name among all kinds, since a poller and an applier may share one."""
+    return f"{kind}/{name}"
 
 
 class State(StrEnum):
@@ -21,11 +30,11 @@ class State(StrEnum):
 class Report:
     """A task's live figures. The task writes them once a page; status, metrics and progress only read."""
 
-    kind: Literal["poller", "applier", "chain"]
+    kind: Kind
     name: str
     state: State = State.STARTING
     # "events" for all; "dead_letters" for pollers; "conflicts", "exceptions", "ignored" for appliers.
-    counts: Counter[str] = field(default_factory=Counter)
+    counts: dict[str, int] = field(default_factory=Counter)
     rounds: int = 0  # polls or fetches that ended well; a rise restarts the retry schedule
     round_seconds: float = 0.0  # their total duration
     lag_seconds: float | None = None
@@ -37,6 +46,17 @@ class Report:
     failed_tables: dict[str, str] = field(default_factory=dict)  # of a poller whose other tables go on
     activity: str | None = None  # a few words, such as a chain's step and phase
     last_error: str | None = None
+
+    def __post_init__(self) -> None:
+        self.counts = Counter(self.counts)  # also once decoded from a note, a missing count is 0
+
+    @property
+    def label(self) -> str:
+        return label_of(self.kind, self.name)
+
+    @property
+    def progress(self) -> int:
+        return self.rounds + self.counts["events"]
 
 
 @dataclass(frozen=True)
@@ -59,3 +79,9 @@ class Task(Protocol):
 
         UnavailableError and FencedError lead to another attempt; any other error stops the task.
         """
+
+    async def check(self) -> list[Finding]:
+        """Try all that `run` will need, changing nothing."""
+
+    async def standing(self) -> dict[str, Any]:
+        """What the stored state says, for `status`. A key that Report has too takes its place."""

@@ -1,0 +1,77 @@
+"""What the commands share: the config, the event loop and the two forms of output."""
+
+import asyncio
+import gc
+import os
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import orjson
+
+from streamer.cli import config_option
+from streamer.core.errors import ConfigError
+from streamer.observe.logging import printable, start_logging
+
+T = TypeVar("T")
+
+reports = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def config_path() -> Path:
+    named = click.get_current_context().meta.get("config")
+    return Path(named or os.environ.get("STREAMER_CONFIG") or "streamer.yaml")
+
+
+def run_async(work: Coroutine[Any, Any, T]) -> T:
+    start_logging()
+    # A page makes many short-lived lists and no cycles, so frequent collections would only cost time.
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 20)
+    if sys.platform == "win32":
+        return asyncio.run(work)
+    import uvloop
+
+    return uvloop.run(work)
+
+
+def with_deployment(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..., None]:
+    """Run an async command on the config's Deployment. What it returns is the exit status."""
+
+    @wraps(command)
+    def invoke(**arguments: Any) -> None:
+        from streamer.wiring import Deployment
+
+        deployment = Deployment.load(config_path())
+
+        async def work() -> int | None:
+            async with deployment:
+                return await command(deployment, **arguments)
+
+        click.get_current_context().exit(run_async(work()) or 0)
+
+    return config_option(invoke)
+
+
+def exit_status_of(error: BaseException) -> int:
+    return 2 if isinstance(error, ConfigError) else 1
+
+
+def show(as_json: bool, data: object, text: str) -> None:
+    if as_json:
+        click.echo(orjson.dumps(data, default=str, option=orjson.OPT_NON_STR_KEYS))
+    elif text:
+        click.echo(printable(text))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [list(headers), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None else printable(" ".join(str(value).splitlines()))
