@@ -41,7 +41,7 @@ def debezium_source(url, prefix):
 
 
 def debezium_sink(url, topic, table):
-    """Upserts a topic's events, which must carry schemas, into a table of the PostgreSQL database at `url`."""
+    """Upserts a topic's events, which need schemas, into a table of the PostgreSQL database at `url`."""
     parts = urlsplit(url)
     return {
         "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",

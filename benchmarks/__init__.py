@@ -1,0 +1,1 @@
+"""Streamer beside its peers, on real servers. docs/benchmarks.md describes the method."""

@@ -1,0 +1,68 @@
+"""A loaded table goes to the log."""
+
+import time
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+
+from benchmarks.checks import check_events, expect
+from benchmarks.measuring import until_complete, until_exit
+from benchmarks.scenarios.base import Scenario
+from benchmarks.tools.job import Job, Reading
+from benchmarks.tools.streamer import running, topic_of
+from benchmarks.topics import PARTITIONS
+
+COPY_OUT = "bare COPY out"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Poll(Scenario):
+    engine: str = "postgres"
+    partitions: int | None = PARTITIONS  # None: the embedded log
+    reading: dict = field(default_factory=dict)
+    changes_source: bool = False
+
+    async def run(self, lab, contender):
+        rows = self.rows(lab)
+        if contender == COPY_OUT:
+            return await self._copy_out(lab, rows)
+        tool = lab.tools[contender]
+        async with AsyncExitStack() as cleanup:
+            if self.changes_source:
+                source = await cleanup.enter_async_context(lab.own_source(self.shape, rows))
+            else:
+                source = await lab.source(self.shape, rows, self.engine)
+            topic = self.partitions and await cleanup.enter_async_context(lab.new_topic(self.partitions))
+            job = Job(lab.folder(), topic, Reading(*source, self.shape.key, **self.reading), once=not topic)
+            await lab.settle()
+            figures = await poll(tool, job, rows)
+            events = topic.values() if topic else tailed(tool, job)
+            await check_events(events, rows, await lab.sample(self.shape, rows), tool.coarse_times)
+        return figures
+
+    async def _copy_out(self, lab, rows):
+        async def discard(_):
+            pass
+
+        _, table = await lab.source(self.shape, rows)
+        connection = await (await lab.database()).connection()
+        started = time.perf_counter()
+        status = await connection.copy_from_query(
+            f"SELECT * FROM {table} ORDER BY updated_at, id", output=discard
+        )
+        rate = rows / (time.perf_counter() - started)
+        expect("The server's count", status, f"COPY {rows}")
+        return {"steady": rate, "whole": rate}
+
+
+async def poll(tool, job, rows):
+    async with tool.start(job) as processes:
+        if job.once:
+            return await until_exit(processes, rows)
+        return await until_complete(processes, job.topic.committed, rows)
+
+
+async def tailed(streamer, job):
+    with streamer.project(job) as project:
+        tail = project.start("tail", topic_of(job), "--once")
+        await until_exit(running(tail), 0)
+        yield tail.stdout.encode().splitlines()

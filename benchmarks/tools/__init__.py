@@ -1,0 +1,1 @@
+"""How each tool is told to do a job."""
