@@ -1,0 +1,1 @@
+"""What applying decides: how events are read, planned, judged and accounted for."""

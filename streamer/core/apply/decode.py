@@ -1,0 +1,193 @@
+"""A page of records becomes stretches of events that share a source table and a schema."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from streamer.core.records import Headers
+from streamer.core.schema import SCHEMA_ID_HEADER
+
+MOST_EVENT_BYTES = 16 << 20
+
+Row = dict[str, Any]
+
+TOMBSTONE = "tombstone"
+REFUSED = "refused"
+DELETES = frozenset({"d", TOMBSTONE})
+_WRITES = frozenset("rcu")
+
+
+class Source(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """The part of an event's `source` that says where the row lives."""
+
+    connector: str | None = None
+    db: str | None = None
+    schema: str | None = None
+    table: str | None = None
+    schema_id: str | None = None
+
+
+class Event(msgspec.Struct, gc=False):
+    op: str = ""
+    before: Row | None = None
+    after: Row | None = None
+    source: Source | None = None
+    schema: msgspec.Raw = msgspec.Raw()
+    payload: "Event | None" = None
+
+
+class Unreadable(Event):
+    reason: str = ""
+
+
+class _WrappedKey(msgspec.Struct, forbid_unknown_fields=True):
+    payload: Row
+    schema: msgspec.Raw = msgspec.Raw()
+
+
+_EVENT = msgspec.json.Decoder(Event, float_hook=Decimal)
+_ROW = msgspec.json.Decoder(Row, float_hook=Decimal)
+_WRAPPED_KEY = msgspec.json.Decoder(_WrappedKey, float_hook=Decimal)
+# Bytes that are not UTF-8 raise a ValueError, and an exponent beyond Decimal's range an ArithmeticError.
+_UNREADABLE = (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError)
+_OP, _AFTER, _SOURCE = attrgetter("op"), attrgetter("after"), attrgetter("source")
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """Records of one topic, in log order."""
+
+    topic: str
+    offsets: Sequence[int]
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+    headers: Sequence[Headers] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    source: Source
+    schema: bytes | None  # a Kafka Connect schema
+    places: Sequence[int]  # of each event's record in the page
+    events: Sequence[Event]
+
+
+def key_of(record_key: bytes | None) -> tuple[Row, bytes | None]:
+    """The fields of a record's key, and their Connect schema. A key that is no JSON object has none."""
+    try:
+        wrapped = _WRAPPED_KEY.decode(record_key or b"")
+        return wrapped.payload, _schema_bytes(wrapped.schema)
+    except _UNREADABLE:
+        pass
+    try:
+        return _ROW.decode(record_key or b""), None
+    except _UNREADABLE:
+        return {}, None
+
+
+def _schema_bytes(schema: msgspec.Raw) -> bytes | None:
+    return bytes(schema) if len(schema) > len("null") else None
+
+
+class PageDecoder:
+    """Reads one partition's pages in order. A tombstone names no table, so it takes its forerunner's."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._deleted: set[bytes | None] = set()  # keys whose `d` still awaits its tombstone
+
+    def decode(self, page: Page) -> list[Stretch]:
+        events = _envelopes(page)
+        if events and self._is_uniform(events):
+            self.source, self._deleted = events[0].source or Source(), set()
+            return [Stretch(self.source, None, range(len(events)), events)]
+        stretches = []
+        for (source, schema), group in groupby(self._each(page, events), lambda found: found[0]):
+            _, places, members = zip(*group, strict=True)
+            stretches.append(Stretch(source, _schema_bytes(schema), places, members))
+        return stretches
+
+    @staticmethod
+    def _is_uniform(events: list[Event]) -> bool:
+        """Whether they are all bare writes to one table, as nearly every page of a backlog is."""
+        sources = list(map(_SOURCE, events))
+        return (
+            _WRITES.issuperset(map(_OP, events))
+            and all(map(_AFTER, events))
+            and sources.count(sources[0]) == len(sources)
+        )
+
+    def _each(
+        self, page: Page, events: list[Event] | None
+    ) -> Iterator[tuple[tuple[Source, msgspec.Raw], int, Event]]:
+        deleted_earlier, self._deleted = self._deleted, set()
+        for place, (key, value) in enumerate(zip(page.keys, page.values, strict=True)):
+            if value is None and (key in self._deleted or key in deleted_earlier):
+                continue
+            event = events[place] if events else _event_at(page, place)
+            if event.payload is not None and not event.op:
+                event = msgspec.structs.replace(event.payload, schema=event.schema)
+            if event.op == "m":
+                continue
+            event = _completed(event, key, value)
+            if event.op == "d":
+                self._deleted.add(key)
+            elif self._deleted or deleted_earlier:
+                self._deleted.discard(key)
+                deleted_earlier.discard(key)
+            if event.source or event.op not in (TOMBSTONE, REFUSED):
+                self.source = event.source or Source()
+            yield (self.source, event.schema), place, event
+
+
+def _envelopes(page: Page) -> list[Event] | None:
+    """All records as envelopes, in one pass, unless one of them needs care."""
+    values: Any = page.values
+    if page.headers or None in values or max(map(len, values), default=0) > MOST_EVENT_BYTES:
+        return None
+    try:
+        return list(map(_EVENT.decode, values))
+    except _UNREADABLE:
+        return None
+
+
+def _event_at(page: Page, place: int) -> Event:
+    value = page.values[place]
+    named = dict(page.headers[place]).get(SCHEMA_ID_HEADER) if page.headers else None
+    source = Source("streamer", schema_id=named.decode(errors="replace")) if named else None
+    if value is None:
+        return Event(TOMBSTONE, source=source)
+    if len(value) > MOST_EVENT_BYTES:
+        return _refused(f"The event has {len(value):,} bytes, and the limit is {MOST_EVENT_BYTES:,}.", source)
+    try:
+        return Event("r", after=_ROW.decode(value), source=source) if source else _EVENT.decode(value)
+    except RecursionError:
+        return _refused("The event is nested too deeply.", source)
+    except _UNREADABLE as error:
+        return _refused(f"The record is not a change event in UTF-8 JSON: {error}.", source)
+
+
+def _completed(event: Event, key: bytes | None, value: bytes | None) -> Event:
+    """The event with the row that its op needs, or the reason why it has none."""
+    if isinstance(event, Unreadable) or event.op == "t":
+        return event
+    if event.op in _WRITES:
+        return event if event.after else _refused(f"The `{event.op}` event has no `after` row.", event.source)
+    if event.op != "d" and value is not None:
+        reason = f"The op {event.op[:20]!r} is unknown." if event.op else "The event has no `op`."
+        return _refused(reason, event.source)
+    if event.before:
+        return event
+    row, schema = key_of(key)
+    if not row:
+        return _refused("The delete has neither a `before` row nor a JSON key.", event.source)
+    return Event(event.op, before=row, source=event.source, schema=msgspec.Raw(schema or b""))
+
+
+def _refused(reason: str, source: Source | None) -> Event:
+    return Unreadable(REFUSED, source=source, reason=reason)

@@ -1,0 +1,92 @@
+"""Events that were kept instead of applied: exceptions, and those parked behind a constraint."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from itertools import groupby
+
+from streamer.core.apply.bind import Change
+from streamer.core.apply.decode import DELETES, Page, PageDecoder, Source, Stretch
+from streamer.core.records import Headers, Partition
+
+
+class Status(StrEnum):
+    PARKED = "parked"
+    OPEN = "open"
+    SUPERSEDED = "superseded"
+    REPLAYED = "replayed"
+    DISCARDED = "discarded"
+
+
+@dataclass(slots=True)
+class Kept:
+    status: Status
+    kept_at: datetime
+    stream: str
+    table: str
+    partition: Partition
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+    source: Source
+    row_key: str  # `Change.key`
+    columns: tuple[str, ...]  # those that no later change has written, and that a replay may write
+    fault: str
+    sqlstate: str
+    message: str
+    id: int = 0  # given when it is stored; later ones are higher
+
+
+@dataclass(frozen=True)
+class Search:
+    """Kept events in the order of their ids. An empty field rules nothing out."""
+
+    statuses: Sequence[Status]  # PARKED alone, or any of the others
+    ids: Sequence[int] = ()
+    partition: Partition | None = None
+    stream: str = ""
+    row_keys: Sequence[str] = ()
+    after_id: int = 0
+    limit: int | None = None
+    with_events: bool = True  # False leaves out the raw key and value, which may be large
+
+
+def reread(kept: Sequence[Kept]) -> tuple[Page, list[Stretch]]:
+    """Kept events of one topic, as a page whose places are their indexes."""
+    keys, values, headers = ([getattr(one, part) for one in kept] for part in ("key", "value", "headers"))
+    page = Page(kept[0].partition.topic, [one.offset for one in kept], keys, values, headers)
+    # Each is decoded alone, since its neighbours here were not its neighbours in the log.
+    singles = [
+        (stretch, place)
+        for place, one in enumerate(kept)
+        for stretch in PageDecoder(one.source).decode(Page("", [0], [one.key], [one.value], [one.headers]))
+    ]
+    stretches = []
+    for (source, schema), group in groupby(singles, lambda single: (single[0].source, single[0].schema)):
+        events, places = zip(*((stretch.events[0], place) for stretch, place in group), strict=True)
+        stretches.append(Stretch(source, schema, places, events))
+    return page, stretches
+
+
+def overtaken(exceptions: Iterable[tuple[int, Kept]], applied: Iterable[Change]) -> Iterator[Kept]:
+    """Take from each open exception what later changes wrote, and yield it if that changed it.
+
+    An exception comes with its place in the page; only changes at higher places are later.
+    """
+    by_key = defaultdict(list)
+    for change in applied:
+        by_key[change.key].append(change)
+        if change.old_key:
+            by_key[change.old_key].append(Change(change.place, "d", change.old_key))
+    for place, exception in exceptions:
+        later = [change for change in by_key.get(exception.row_key, ()) if change.place > place]
+        if not later:
+            continue
+        written = {name for change in later for name in change.names}
+        exception.columns = tuple(name for name in exception.columns if name not in written)
+        if not exception.columns or any(change.op in DELETES for change in later):
+            exception.status = Status.SUPERSEDED
+        yield exception

@@ -1,0 +1,150 @@
+"""Which table a stream goes to, and how that table follows the source's columns."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from decimal import Decimal
+
+import msgspec
+
+from streamer.core.apply.decode import Row
+from streamer.core.apply.table import Strictness, TargetTable
+from streamer.core.apply.values import fraction_digits
+from streamer.core.errors import DataError, TableError, listing
+from streamer.core.names import OWN_TABLE_PREFIX, TableName, match_name
+from streamer.core.schema import Column, Kind, TableSchema
+from streamer.core.stored import Stored
+
+INFERRED = "json"  # the engine of a schema that was worked out from values
+
+_JSON_KINDS: dict[type, tuple[Kind, str]] = {
+    bool: (Kind.BOOLEAN, "boolean"),
+    int: (Kind.DECIMAL, "numeric"),
+    Decimal: (Kind.DECIMAL, "numeric"),
+    str: (Kind.TEXT, "text"),
+    dict: (Kind.JSON, "jsonb"),
+    list: (Kind.JSON, "jsonb"),
+}
+_CATALOGS = ("pg_", "information_schema", "performance_schema")
+
+
+class Provenance(Stored, frozen=True):
+    """The source table that fills a target table, with the widest type that each column has had."""
+
+    topic: str
+    is_polled: bool  # by Streamer, whose topic then tells apart two servers with one database name
+    schema: TableSchema
+
+    def __str__(self) -> str:
+        return f"{self.schema.qualified_name} in topic {self.topic!r}"
+
+    def is_same_source(self, other: "Provenance") -> bool:
+        mine, theirs = self.schema, other.schema
+        pairs = [(mine.namespace, theirs.namespace), (mine.table, theirs.table)]
+        if self.topic != other.topic:
+            if self.is_polled and other.is_polled:
+                return False
+            pairs.append((mine.database, theirs.database))
+        return all(left == right for left, right in pairs if left and right)
+
+    def merged(self, newer: "Provenance") -> "Provenance":
+        columns = {column.name: column for column in self.schema.columns}
+        for column in newer.schema.columns:
+            if column.name not in columns or is_wider(column, columns[column.name]):
+                columns[column.name] = column
+        schema = msgspec.structs.replace(self.schema, columns=tuple(columns.values()))
+        return Provenance(self.topic, self.is_polled, schema)
+
+
+def configured_table(name: str, tables: Collection[TableName]) -> TableName:
+    known = {spelling: table for table in tables for spelling in table.spellings()}
+    if found := match_name(name, known) or match_name(name.replace('"', ""), known):
+        return known[found]
+    namespace, _, table = name.replace('"', "").rpartition(".")
+    return TableName(namespace or None, table, is_default=not namespace)
+
+
+def default_table(namespace: str | None, name: str, tables: Collection[TableName]) -> TableName:
+    """The table of that name in the source's schema if the target has one, else in the default schema."""
+    by_schema = {str(table): table for table in tables if table.namespace not in (None, "public")}
+    if namespace and (found := match_name(f"{namespace}.{name}", by_schema)):
+        return by_schema[found]
+    by_name = {table.name: table for table in tables if table.is_default}
+    found = match_name(name, by_name)
+    return by_name[found] if found else TableName(None, name)
+
+
+def refuse_reserved(table: TableName, exists: bool) -> None:
+    """Events must not reach our own tables or the database's."""
+    name, namespace = table.name.lower(), (table.namespace or "").lower()
+    if name.startswith((OWN_TABLE_PREFIX, "sqlite_")) or namespace.startswith(_CATALOGS):
+        raise DataError(f"The table {str(table)[:100]!r} is reserved, and no event may write to it.", "42939")
+    if name.startswith(_CATALOGS) and not exists:
+        raise DataError(f"The name {table.name[:100]!r} is reserved for the database's catalog.", "42939")
+
+
+def keyed(table: TargetTable, configured: Sequence[str] | None, sent: Sequence[str]) -> TargetTable:
+    """The table, matched on the configured key, else on the events' key, else on its primary key."""
+    wanted = {match_name(name, table.columns) or name for name in configured or sent}
+    key = next((key for key in table.unique_keys if set(key) == wanted), None)
+    if key is None and not configured:
+        key = table.key or (table.unique_keys[0] if len(table.unique_keys) == 1 else None)
+    if key is None:
+        columns = listing(sorted(wanted)) if wanted else "the columns that identify a row"
+        raise TableError(
+            f"Table {table.name} has no primary key or unique index on {columns}, so nothing was written.",
+            "Add one, or set the table's `key` to columns that have one.",
+        )
+    strictness = max(table.strictness, Strictness.LINKED) if len(table.unique_keys) > 1 else table.strictness
+    return replace(table, schema=msgspec.structs.replace(table.schema, key=key), strictness=strictness)
+
+
+def inferred_columns(rows: Sequence[Row], fields: Iterable[str]) -> list[Column]:
+    """By the JSON kind of each field's first value. A field that has only been null has no kind yet."""
+    firsts = (
+        (field, next((row[field] for row in rows if row.get(field) is not None), None)) for field in fields
+    )
+    return [Column(field, *_JSON_KINDS[type(value)]) for field, value in firsts if value is not None]
+
+
+def widened(table: TargetTable, earlier: TableSchema, sent: TableSchema) -> list[Column]:
+    """The columns that grew in the source and outgrew the target. One that its owner made narrow stays so."""
+    before = {column.name: column for column in earlier.columns}
+    grown = (new for new in sent.columns if new.name in before and is_wider(new, before[new.name]))
+    named = ((match_name(column.name, table.columns), column) for column in grown)
+    return [
+        msgspec.structs.replace(column, name=name)
+        for name, column in named
+        if name
+        and is_wider(column, table.columns[name])
+        and not is_wider(before[column.name], table.columns[name])
+    ]
+
+
+def is_wider(new: Column, old: Column) -> bool:
+    """Whether `new` holds every value of `old`, and more."""
+    return new.array == old.array and _holds(new, old) and not _holds(old, new)
+
+
+def _holds(new: Column, old: Column) -> bool:
+    kinds = (old.kind, new.kind)
+    if new.kind is Kind.TEXT and new.size is None:
+        return old.kind not in (Kind.BYTES, Kind.ANY)
+    if new.kind is Kind.DECIMAL and old.kind in (Kind.DECIMAL, Kind.INTEGER):
+        (whole, scale), (old_whole, old_scale) = _digits(new), _digits(old)
+        return whole >= old_whole and scale >= old_scale
+    if kinds == (Kind.DATE, Kind.TIMESTAMP):
+        return True
+    if new.kind is not old.kind:
+        return False
+    if new.kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+        return fraction_digits(new) >= fraction_digits(old)
+    return new.size is None or (old.size is not None and new.size >= old.size)
+
+
+def _digits(column: Column) -> tuple[float, float]:
+    """Before and after the point."""
+    if column.kind is Kind.INTEGER:
+        return len(str(2 ** ((column.size or 64) - 1))), 0
+    if column.size is None:
+        return float("inf"), float("inf")
+    return column.size - (column.scale or 0), column.scale or 0

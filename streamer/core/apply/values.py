@@ -1,0 +1,228 @@
+"""A column of JSON values becomes what the target's column can hold exactly, or is refused.
+
+Databases round and cut silently: a decimal to its scale, a double to a real, a timestamp to a date.
+"""
+
+import binascii
+import re
+import struct
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from streamer.core.errors import DataError, TruncationError
+from streamer.core.schema import Column, Kind
+
+MOST_NESTING = 100
+
+_NULL = type(None)
+_TIMES = frozenset({Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ})
+_NOT_FINITE = frozenset({"NaN", "Infinity", "-Infinity"})
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})?", re.ASCII)
+_CLOCK = re.compile(r"(\d\d?:\d\d(?::\d\d)?)(?:\.(\d*?)0*(?!\d))? ?(?:Z|[+-](\d[\d:]*))?")
+_JSON = msgspec.json.Encoder(decimal_format="number")
+
+
+def fit_column(
+    values: Sequence[Any], column: Column, sent: Column | None, is_typed: bool
+) -> tuple[Sequence[Any], dict[int, DataError]]:
+    """The values to write, and the refusals by index. `sent` is the source's column, where it is known."""
+    types = set(map(type, values))
+    is_alike = sent is not None and (sent.kind, sent.native) == (column.kind, column.native)
+    if (column.nullable or _NULL not in types) and _all_fit(values, types - {_NULL}, column, sent, is_typed):
+        return values, {}
+    fit = partial(_typed if is_typed else _untyped, column=column, is_alike=is_alike)
+    is_binary = (sent or column).kind is Kind.BYTES and (column.kind is Kind.BYTES or not is_typed)
+    fitted, refusals = [], {}
+    for index, value in enumerate(values):
+        try:
+            if value is None and not column.nullable:
+                raise DataError(f"Column {column.name!r} cannot be null.", "23502")
+            fitted.append(_fit(value, column, is_binary, fit))
+        except DataError as error:
+            fitted.append(None)
+            refusals[index] = error.with_traceback(None)
+    return fitted, refusals
+
+
+def _all_fit(
+    values: Sequence[Any], types: set[type], column: Column, sent: Column | None, is_typed: bool
+) -> bool:
+    """A test of the whole column at once, which spares the usual page a step per value."""
+    kind = column.kind
+    if types & {dict, list} or Kind.BYTES in (kind, sent and sent.kind):
+        return not types
+    if types == {int} and kind is Kind.INTEGER:
+        return all(_fits_integer(pick(filter(None, values), default=0), column) for pick in (min, max))
+    if types == {str} and kind is Kind.TEXT:
+        return column.size is None or max(map(len, filter(None, values)), default=0) <= column.size
+    if not is_typed:
+        return types <= {bool}
+    is_alike = sent is not None and (sent.kind, sent.native) == (kind, column.native)
+    return is_alike or (kind is Kind.BOOLEAN and types == {bool})
+
+
+def _fit(value: Any, column: Column, is_binary: bool, fit: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict | list):
+        if _is_too_deep(value):
+            raise DataError(f"Column {column.name!r} is nested deeper than {MOST_NESTING} levels.", "54001")
+        if isinstance(value, list) and column.array:
+            return [_fit(element, column, is_binary, fit) for element in value]
+        return fit(_flattened(value, column))
+    if is_binary and isinstance(value, str) and not value.startswith(("[", "{")):
+        return _bytes(value, column)
+    return None if value is None else fit(value)
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MOST_NESTING):
+        inner = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+        if not level:
+            return False
+    return True
+
+
+def _flattened(value: dict[str, Any] | list[Any], column: Column) -> str | bytes:
+    """SQLite sources tag a value that does not have its column's type. Anything else becomes JSON text."""
+    if isinstance(value, dict) and len(value) == 1 and column.kind is not Kind.JSON:
+        if isinstance(value.get("base64"), str):
+            return _bytes(value["base64"], column)
+        if isinstance(value.get("text"), str) and column.kind is Kind.BYTES:
+            return str(value["text"])
+    return _JSON.encode(value).decode()
+
+
+def _bytes(text: str, column: Column) -> bytes:
+    try:
+        return binascii.a2b_base64(text, strict_mode=True)
+    except ValueError:
+        raise DataError(f"Column {column.name!r} holds bytes that are not in base64.", "22P02") from None
+
+
+def _typed(value: Any, column: Column, is_alike: bool) -> Any:
+    kind = column.kind
+    if kind is Kind.BYTES:
+        return value if isinstance(value, bytes) else str(value).encode()
+    if isinstance(value, bytes):
+        raise _inexact(value, column)
+    if column.array and isinstance(value, str) and value.startswith(("[", "{")):
+        return value  # perhaps a whole array, in the target's own spelling
+    if kind is Kind.TEXT:
+        text = value if isinstance(value, str) else _JSON.encode(value).decode()
+        if column.size is not None and len(text) > column.size and not _is_padding(text, column):
+            raise TruncationError(
+                f"A value of {len(text)} characters is too long for column {column.name!r}, {column.native}.",
+                "22001",
+            )
+        return text
+    if is_alike:
+        return value
+    if kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT):
+        return _exact_number(value, column)
+    if kind in _TIMES and not (isinstance(value, str) and _keeps_time(value, column)):
+        raise _inexact(value, column)
+    return value
+
+
+def _is_padding(text: str, column: Column) -> bool:
+    """Trailing spaces mean nothing in a char(n) column."""
+    return bool(re.match(r"char(acter)?\(", column.native)) and not text[column.size :].strip(" ")
+
+
+def _untyped(value: Any, column: Column, is_alike: bool) -> Any:
+    """SQLite stores what it is given, but turns a number, or text that reads as one, into its column's type."""
+    if isinstance(value, bytes | bool):
+        return value
+    if column.kind is Kind.TEXT:
+        return str(value)
+    if isinstance(value, str):
+        if column.kind is Kind.FLOAT and value in ("Infinity", "-Infinity"):
+            return float(value)
+        if is_alike or column.kind in (Kind.ANY, Kind.BYTES) or not _NUMBER.fullmatch(value):
+            return value
+    number = Decimal(value)
+    is_whole = isinstance(value, int) or (isinstance(value, str) and number == number.to_integral_value())
+    if is_whole and column.kind is not Kind.FLOAT and -(2**63) <= number < 2**63:
+        return int(number)
+    if not _survives(number, float(number)):
+        raise _inexact(value, column)
+    return float(number)
+
+
+def _exact_number(value: Any, column: Column) -> Any:
+    if isinstance(value, str):
+        if value in _NOT_FINITE and column.kind is not Kind.INTEGER:
+            return value
+        if not _NUMBER.fullmatch(value.strip()):
+            raise DataError(f"Column {column.name!r} is {column.native}, and {value[:60]!r} is not.", "22P02")
+    number = Decimal(value)
+    if column.kind is Kind.INTEGER:
+        if not _fits_integer(number, column) or number != int(number):
+            raise _inexact(value, column)
+        return int(number)
+    is_exact = _fits_float(number, column) if column.kind is Kind.FLOAT else _fits_scale(number, column)
+    if not is_exact:
+        raise _inexact(value, column)
+    return int(value) if isinstance(value, bool) else value
+
+
+def _fits_integer(number: int | Decimal, column: Column) -> bool:
+    """Loosely, for an unsigned column: the database refuses the rest."""
+    bits = (column.size or 64) - ("unsigned" not in column.native)
+    return bool(-(2**bits) <= number < 2**bits)
+
+
+def _fits_scale(number: Decimal, column: Column) -> bool:
+    scale = 2 if column.native == "money" else column.scale
+    if scale is None or not number:
+        return True
+    _, digits, exponent = number.as_tuple()
+    excess = -int(exponent) - scale
+    is_in_range = column.size is None or number.adjusted() < column.size - scale
+    return is_in_range and (excess <= 0 or not any(digits[-excess:]))
+
+
+def _fits_float(number: Decimal, column: Column) -> bool:
+    stored = float(number)
+    if column.size == 32:
+        try:
+            (stored,) = struct.unpack("<f", struct.pack("<f", stored))
+        except OverflowError:
+            return False
+    return _survives(number, stored)
+
+
+def _survives(number: Decimal, stored: float) -> bool:
+    """Whether the float gives back every digit that was sent."""
+    if number == Decimal(repr(stored)):
+        return True
+    digits = len(bytes(number.as_tuple().digits).rstrip(b"\0"))
+    return number == Decimal(f"{stored:.{digits}g}")
+
+
+def _keeps_time(text: str, column: Column) -> bool:
+    found = _CLOCK.search(text)
+    if found is None:
+        return True
+    clock, fraction, offset = (part or "" for part in found.groups())
+    if column.kind is Kind.DATE:
+        return not (clock + fraction + offset).strip("0:")
+    is_zone_kept = column.kind is Kind.TIMESTAMPTZ or not offset.strip("0:")
+    is_date_kept = column.kind is not Kind.TIME or not text[: found.start()].strip("- ")
+    return is_zone_kept and is_date_kept and len(fraction) <= fraction_digits(column)
+
+
+def fraction_digits(column: Column) -> int:
+    """Of a second, in a time or timestamp column."""
+    declared = re.search(r"\((\d)\)", column.native)
+    return int(declared[1]) if declared else 6
+
+
+def _inexact(value: Any, column: Column) -> DataError:
+    shown = "bytes" if isinstance(value, bytes) else str(value)[:100]
+    return DataError(f"Column {column.name!r}, {column.native}, cannot hold {shown} exactly.", "22003")
