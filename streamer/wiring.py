@@ -84,7 +84,7 @@ class Deployment:
 
         settings = self.poller_settings(name)
         source = self.source(settings.connection)
-        return Poller(name, settings, source, self.log, self.config.name, self.config.retry_of(settings))
+        return Poller(name, settings, source, self.log, self.config.name)
 
     def applier(self, name: str) -> "Applier":
         from streamer.runtime.applying.applier import Applier

@@ -22,6 +22,9 @@ SAMPLES = {
     Kind.TIMESTAMP: "1970-01-01T00:00:00",
     Kind.TIMESTAMPTZ: "1970-01-01T00:00:00Z",
 }
+# The type and first value of %%EIO_LAST_POLL%% in a query with no column.
+RUN_TIME = Column("last run", Kind.TIMESTAMPTZ, "")
+FIRST_RUN = "1970-01-01 00:00:00.000"
 _NUMBERS = (Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL)
 
 
@@ -158,3 +161,10 @@ def typed_value(text: str, column: Column, sample: Value, clock: Clock | None, u
     if column.kind is Kind.INTEGER or number == number.to_integral_value():
         return int(number.to_integral_value("ROUND_CEILING"))
     return float(number)
+
+
+def run_time(moment: datetime, utc_offset: float) -> str:
+    """A time as the database's wall clock shows it, with no zone, as the first value has none."""
+    if moment.tzinfo:
+        moment = moment.astimezone(timezone(timedelta(seconds=utc_offset))).replace(tzinfo=None)
+    return moment.isoformat(" ", "microseconds")

@@ -31,6 +31,7 @@ class CursorFacts:
     versioned: bool = False  # WrittenSince works
     reuses_values: bool = False  # after the top rows are deleted, new ones may take their values
     generated: bool = False  # the database fills the column from a counter
+    generation: str | None = None  # changes when that counter is started over
     loosely_typed: bool = False  # only its values tell how the column spells them
 
 
@@ -51,7 +52,7 @@ class Source(Protocol):
     async def probe(self, relation: Relation, order: tuple[str, ...], max_age: float) -> Probe:
         """The clock and the open transactions, as of at most `max_age` seconds ago.
 
-        It may leave out writers that cannot put a row behind a cursor on `order`, which is empty for no cursor.
+        It may leave out writers that cannot put a row behind a cursor on `order` (empty for no cursor).
         """
 
     def read(self, select: Select) -> AsyncGenerator[Rows, None]:

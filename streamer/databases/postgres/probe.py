@@ -39,7 +39,7 @@ SELECT c.relkind IN ('r', 'p') AS is_stored, pg_is_in_recovery() AS standby, c.o
        EXISTS (SELECT FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid JOIN pg_am m ON m.oid = x.relam
                WHERE i.indrelid = c.oid AND i.indkey[0] = a.attnum AND i.indisvalid AND i.indpred IS NULL
                  AND m.amname = 'btree') AS indexed,
-       s.seqrelid::int8 AS sequence, s.seqcache AS cache
+       s.seqrelid::int8 AS sequence, s.seqcache AS cache, pg_relation_filenode(s.seqrelid)::text AS generation
 FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = $2
 LEFT JOIN pg_sequence s ON s.seqincrement > 0 AND s.seqrelid IN (
     SELECT d.refobjid FROM pg_attrdef f JOIN pg_depend d ON d.objid = f.oid AND d.classid = f.tableoid
@@ -115,5 +115,6 @@ async def table_facts(
         unfenced=unfenced,
         versioned=row["shows_xmin"] and not row["standby"],
         generated=row["sequence"] is not None,
+        generation=row["generation"],  # RESTART gives a sequence a new file
     )
     return facts, frozenset(filter(None, [row["table"], row["sequence"]]))

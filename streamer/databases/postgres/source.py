@@ -131,7 +131,7 @@ class PostgresSource:
 async def _copy_out(
     connection: asyncpg.Connection, sql: str, pages: asyncio.Queue[bytes | Exception | None]
 ) -> bytes:
-    """Queue the full pages, and return the rest. The server sends a row a message, so chunks are whole lines."""
+    """Queue the full pages, and return the rest. A row is one message, so chunks are whole lines."""
     chunks: list[bytes] = []
     size = 0
 

@@ -25,7 +25,7 @@ class PostgresStatement(Statement):
         return quote_name(name)
 
     def value(self, column: Column, value: Value) -> str:
-        """With no cast: the literal takes the column's type, but not its length or scale, which would round."""
+        """With no cast, a literal takes the column's type but not its scale, which would round it."""
         if value is None:
             return "NULL"
         if column.kind is Kind.BYTES and not column.array:

@@ -33,6 +33,10 @@ class SqliteSource:
         self._path = path
         self._idle: list[aiosqlite.Connection] = []
         self._file: tuple[int, int] | None = None
+        self._probing = asyncio.Lock()
+        self._probe: Probe | None = None
+        self._watcher: aiosqlite.Connection | None = None
+        self._watchers = 0
 
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[aiosqlite.Connection]:
@@ -106,7 +110,20 @@ class SqliteSource:
 
     async def probe(self, relation: Relation, order: tuple[str, ...], max_age: float) -> Probe:
         taken = time.monotonic()
-        return Probe(time.time(), taken)
+        async with self._probing:
+            if self._probe is None or self._probe.taken < taken - max_age:
+                self._probe = Probe(time.time(), time.monotonic(), commits=await self._data_version())
+            return self._probe
+
+    async def _data_version(self) -> str:
+        """The number means something only to the connection that reads it."""
+        await self._follow_replacement()
+        if self._watcher is None:
+            self._watcher = await connect(self._path, "ro")
+            self._watchers += 1
+        with classified(self._path):
+            [(version,)] = await self._watcher.execute_fetchall("PRAGMA data_version")
+        return f"{self._watchers}:{version}"
 
     async def read(self, select: Select) -> AsyncGenerator[Rows, None]:
         statement = SqliteStatement(select.relation)
@@ -126,5 +143,6 @@ class SqliteSource:
                 count = max(1, min(count * 16, count * PAGE_BYTES // size))
 
     async def close(self) -> None:
-        idle, self._idle = self._idle, []
+        idle = [*self._idle, *filter(None, [self._watcher])]
+        self._idle, self._watcher = [], None
         await asyncio.gather(*(connection.close() for connection in idle))

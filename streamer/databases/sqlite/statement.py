@@ -71,7 +71,7 @@ def cells_of(column: Column, values: Sequence[object]) -> Cells:
 
 
 def _json_form(value: object, foreign: type) -> object:
-    """Base64 and text look alike, so the one that the column's type does not lead one to expect is labelled."""
+    """Base64 and text look alike, so the one that is foreign to the column's type is labelled."""
     if isinstance(value, foreign):
         return {"base64": b64encode(value).decode()} if isinstance(value, bytes) else {"text": value}
     if isinstance(value, float) and math.isinf(value):

@@ -1,0 +1,58 @@
+"""Which mechanism serves each method, and what it promises."""
+
+from streamer.core.findings import Finding
+from streamer.detection.cursor import Cursor
+from streamer.detection.diff import Diff
+from streamer.detection.last_run import LastRun
+from streamer.detection.memory import Scratch
+from streamer.detection.plan import BY_RUN_TIME, CURSORS, Plan
+from streamer.detection.reader import TAIL_ROWS, lookback_of
+from streamer.detection.stream import Detector, Stream
+
+
+def detector_for(stream: Stream, scratch: Scratch) -> Detector:
+    method = stream.plan.method
+    if method in CURSORS:
+        return Cursor(stream, scratch)
+    return LastRun(stream) if method == BY_RUN_TIME else Diff(stream, scratch)
+
+
+def guarantee(plan: Plan) -> str:
+    if plan.method == BY_RUN_TIME:
+        return "weaker: with no `column`, a row that commits late is missed, and one written during a run may repeat"
+    if plan.method == "diff":
+        return "every insert, update and delete that stands at a pass, once"
+    rows = "every new row" if plan.method == "increasing" else f"every row whose {plan.order[0]} moves"
+    lookback = f"{lookback_of(plan):g} s"
+    if plan.facts.unfenced:
+        promise = f"weaker: {rows}, once, if it commits within {lookback}, because {plan.facts.unfenced}"
+    elif plan.facts.generated:
+        promise = f"{rows}, once, however late it commits"
+    else:
+        promise = (
+            f"{rows}, once, however late it commits, "
+            f"if its value was chosen at most {lookback} before its transaction began"
+        )
+    return promise + ("; sweeps find all other changes, and deletes" if plan.sweeps else "")
+
+
+def findings(plan: Plan) -> list[Finding]:
+    table = "the query" if plan.relation.query else plan.relation.schema.qualified_name
+    chosen = plan.method + (f" on {plan.order[0]}" if plan.view.cursor else "")
+    chosen += " with a sweep" if plan.view.cursor and plan.sweeps else ""
+    promise = guarantee(plan)
+    found = [
+        Finding("ok", f"{table}: {chosen}" + (f", because {plan.reason}." if plan.reason else ".")),
+        Finding("needs", f"SELECT on {'the tables of the query' if plan.relation.query else table}."),
+        Finding("warning" if promise.startswith("weaker") else "ok", f"{table}: guarantee: {promise}."),
+    ]
+    if plan.facts.create_index:
+        advice = f"{table}: {plan.order[0]} has no index, so each poll reads the whole table."
+        found.append(Finding("warning", f"{advice} Run: {plan.facts.create_index};"))
+    if plan.view.cursor and not plan.relation.is_table and not plan.sweeps:
+        advice = (
+            f"{table}: a view or query has no row versions, so the first load relies on the lookback for "
+            f"transactions that are open behind its last {TAIL_ROWS:,} rows. Set `sweep` to catch those too."
+        )
+        found.append(Finding("warning", advice))
+    return found

@@ -1,0 +1,71 @@
+"""When the parts of a poll are worth doing, and keeping the source busy meanwhile."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager, suppress
+
+from streamer.core.rows import Rows
+
+_PAGES_AHEAD = 2
+_LONGEST_SKIP = 60.0
+
+
+class Pace:
+    """Keeps a recurring job to a share of the time, and skips it while nothing has been committed."""
+
+    def __init__(self, least: float = 0.0, share: float = 1.0) -> None:
+        self._least = least
+        self._share = share
+        self._spent = 0.0
+        self._ended = -math.inf
+        self._rest = 0.0
+        self._commits: str | None = None
+
+    def is_due(self, commits: str | None = None) -> bool:
+        idle = time.monotonic() - self._ended
+        if commits is not None and commits == self._commits and idle < _LONGEST_SKIP + self._rest:
+            return False
+        return idle >= self._rest
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self._spent += time.monotonic() - started
+
+    def done(self, commits: str | None = None) -> None:
+        """`commits` is from a probe before the job began."""
+        self._rest = max(self._least, self._spent / self._share - self._spent)
+        self._spent, self._ended, self._commits = 0.0, time.monotonic(), commits
+
+
+async def read_ahead(pages: AsyncGenerator[Rows, None]) -> AsyncGenerator[Rows, None]:
+    async with aclosing(pages):
+        first = await anext(pages, None)
+        if first is None:
+            return
+        ready: asyncio.Queue[Rows | Exception | None] = asyncio.Queue(_PAGES_AHEAD)
+        reading = asyncio.create_task(_fill(ready, pages))
+        try:
+            yield first
+            while (page := await ready.get()) is not None:
+                if isinstance(page, Exception):
+                    raise page
+                yield page
+        finally:
+            if not reading.done():
+                reading.cancel()
+                await asyncio.wait([reading])
+
+
+async def _fill(ready: asyncio.Queue[Rows | Exception | None], pages: AsyncGenerator[Rows, None]) -> None:
+    with suppress(asyncio.CancelledError):
+        try:
+            async for page in pages:
+                await ready.put(page)
+        except Exception as error:
+            await ready.put(error)
+        else:
+            await ready.put(None)

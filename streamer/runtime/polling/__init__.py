@@ -1,0 +1,5 @@
+"""The poll loop."""
+
+from streamer.runtime.polling.poller import Poller
+
+__all__ = ["Poller"]

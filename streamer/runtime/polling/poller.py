@@ -1,0 +1,117 @@
+"""A poller as the supervisor and the commands see it."""
+
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+from streamer.config.pollers import PollerSettings
+from streamer.core.errors import ConfigError, UserError
+from streamer.core.findings import Finding
+from streamer.core.names import find_table
+from streamer.core.position import Position
+from streamer.detection import methods
+from streamer.detection.plan import Plan
+from streamer.detection.span import Span
+from streamer.detection.stream import dead_letter_topic
+from streamer.ports.log import Log
+from streamer.ports.source import Source
+from streamer.runtime.polling.holds import heeding_holds, holding
+from streamer.runtime.polling.opening import basis_of, open_table, refuse_other_basis
+from streamer.runtime.polling.shift import Shift, claimed
+from streamer.runtime.polling.shown import shown
+from streamer.runtime.polling.tables import Polled, find_tables, stored_positions
+from streamer.runtime.presence import wake
+from streamer.runtime.task import Report, Run
+
+
+class Poller:
+    def __init__(
+        self, name: str, settings: PollerSettings, source: Source, log: Log, deployment: str
+    ) -> None:
+        self.name = name
+        self.report = Report("poller", name)
+        self.report.counts["events"] = 0
+        self._settings = settings
+        self._source = source
+        self._log = log
+        self._deployment = deployment
+
+    async def run(self, run: Run) -> None:
+        async def work() -> None:
+            await Shift(self._settings, self._source, self.report, run).work(self._log, self._deployment)
+
+        await (work() if run.once else heeding_holds(self._log, self.name, run, work))
+
+    async def tables(self, only: str | None = None) -> list[Polled]:
+        tables = await find_tables(self.name, self._settings, self._source)
+        if only is None:
+            return tables
+        wanted = find_table(only, [polled.table for polled in tables if polled.table])
+        return [polled for polled in tables if polled.table == wanted]
+
+    async def plans(self) -> list[tuple[Polled, Plan]]:
+        return [(polled, await polled.plan(self._source)) for polled in await self.tables()]
+
+    async def topics(self) -> list[str]:
+        """Those that it may write to."""
+        return [*(polled.topic for polled in await self.tables()), dead_letter_topic(self._deployment)]
+
+    async def _positions(self) -> dict[str, Position]:
+        return {address: position async for address, position in stored_positions(self._log, self.name)}
+
+    async def standing(self) -> dict[str, Any]:
+        """What is stored. It needs no database."""
+        tables = list(map(shown, (await self._positions()).values()))
+        totals = {name: sum(table[name] for table in tables) for name in ("events", "dead_letters")}
+        only = tables[0] if len(tables) == 1 and not self._settings.tables else {}
+        return {**only, **totals, "tables": tables}
+
+    async def check(self) -> list[Finding]:
+        tables = await self.tables()
+        found = [] if tables else [Finding("warning", "No table matches `tables` yet.")]
+        positions, partitions = await self._positions(), await self._log.topics()
+        for polled in tables:
+            try:
+                plan = await polled.plan(self._source)
+                await _try_reading(plan)
+                if stored := positions.get(polled.address):
+                    count = partitions.get(polled.topic, stored.basis.partitions)
+                    refuse_other_basis(polled, basis_of(plan, count), stored.basis)
+                found += methods.findings(plan)
+            except UserError as error:
+                found.append(Finding("error", f"{polled}: {error}"))
+        return found
+
+    async def move(
+        self, start: str, table: str | None = None, *, by_hand: bool = False, force: bool = True
+    ) -> dict[str, Any]:
+        """Start over from `beginning`, `now` or a value. Unless forced, a value set by hand stays."""
+        tables = await self.tables(table)
+        if by_hand and len(tables) != 1:
+            raise ConfigError(f"Poller {self.name!r} has several tables.", "Name one with --table.")
+        positions = {} if force else await self._positions()
+        kept = [one for one in tables if one.address in positions and positions[one.address].cursor.by_hand]
+        plans = [(polled, await polled.plan(self._source)) for polled in tables if polled not in kept]
+        if plans:
+            async with (
+                holding(self._log, self.name),
+                claimed(self.name, self._source, self._log, self._deployment) as work,
+            ):
+                for polled, plan in plans:
+                    await open_table(work, polled, plan, start, by_hand)
+                await work.outlet.flush()
+            await wake(self._log, "poller", self.name)
+        return {**await self.standing(), "kept": list(map(str, kept))}
+
+
+async def _try_reading(plan: Plan) -> None:
+    """Only the server can tell whether the grants, the condition and the start value will do."""
+    view, start = plan.view, plan.settings.start
+    async with aclosing(view.read(replace(view.select(order=plan.order), limit=0))) as pages:
+        await anext(pages, None)
+    if view.cursor:
+        span = Span(plan, None)
+        if not span.is_known:
+            await span.learn_spelling()
+        if start not in ("beginning", "now"):
+            span.typed(start)

@@ -1,0 +1,94 @@
+"""The tables that a poller's settings name, each with its topic and the address of its position."""
+
+import re
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from xxhash import xxh32_hexdigest
+
+from streamer.config.pollers import PollerSettings
+from streamer.core.errors import ConfigError, TableError
+from streamer.core.names import TableName, find_table, match_tables
+from streamer.core.position import Position
+from streamer.detection.plan import Plan, make_plan
+from streamer.ports.log import Log, Shelf
+from streamer.ports.source import Source
+
+_NOT_FOR_TOPICS = re.compile(r"[^A-Za-z0-9._-]")
+
+
+@dataclass(frozen=True)
+class Polled:
+    """One table of a poller, or its query."""
+
+    poller: str
+    table: TableName | None
+    settings: PollerSettings
+    topic: str
+    address: str
+
+    def __str__(self) -> str:
+        return str(self.table or "the query")
+
+    async def plan(self, source: Source) -> Plan:
+        if self.table:
+            relation = await source.describe(self.table)
+        else:
+            relation = await source.describe_query(self.poller, self.settings.query or "")
+        return await make_plan(source, relation, self.settings)
+
+
+def poller_address(poller: str) -> str:
+    return quote(poller, safe="") + "/"
+
+
+async def find_tables(
+    poller: str, settings: PollerSettings, source: Source, strict: bool = True
+) -> list[Polled]:
+    """Unless `strict`, a name under `tables` that matches nothing is passed over."""
+    address = poller_address(poller)
+    topic = settings.topic or _topic_name(poller)
+    if settings.query:
+        return [Polled(poller, None, settings, topic, address + "/")]
+    known = await source.tables()
+    if settings.table:
+        try:
+            table = find_table(settings.table, known)
+        except TableError as error:
+            raise ConfigError(error.cause, error.way_out) from None
+        return [Polled(poller, table, settings.for_table(table), topic, address + "/")]
+    found = []
+    for table in dict.fromkeys(_matches(settings.tables or (), known, strict)):
+        own = settings.for_table(table)
+        own_topic = (
+            own.topic if own.topic and own.topic != settings.topic else _topic_name(f"{topic}.{table}")
+        )
+        found.append(Polled(poller, table, own, own_topic, f"{address}{quote(str(table), safe='')}/"))
+    return found
+
+
+def _matches(patterns: tuple[str, ...], known: list[TableName], strict: bool) -> list[TableName]:
+    matches = []
+    for pattern in patterns:
+        try:
+            matches += match_tables(pattern, known)
+        except TableError as error:
+            if strict:
+                raise ConfigError(error.cause, error.way_out) from None
+    return matches
+
+
+def _topic_name(name: str) -> str:
+    """Kafka allows few characters. A hash keeps apart the names that differ only in the others."""
+    allowed = _NOT_FOR_TOPICS.sub("_", name)
+    return name if allowed == name else f"{allowed}-{xxh32_hexdigest(name.encode())}"
+
+
+async def stored_positions(
+    log: Log, poller: str, prefix: str = ""
+) -> AsyncGenerator[tuple[str, Position], None]:
+    async with aclosing(log.entries(Shelf.POSITIONS, prefix or poller_address(poller))) as entries:
+        async for address, value in entries:
+            yield address, Position.from_bytes(value, f"The position of poller {poller!r}")
