@@ -1,6 +1,7 @@
 import asyncio
 import sys
 import time
+import traceback
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -100,10 +101,10 @@ async def _measure(lab, scenario, contenders, runs):
             outcome = result.runs[contender][-1]
         except NotInstalledError as error:
             result.fail(contender, outcome := f"not run: {error}")
-        except (RunError, AssertionError) as error:
+        except Exception as error:  # one failure must not cost the rest of a long measurement
             # The whole account may hold this machine's paths, so it is shown but not saved.
             result.fail(contender, "did not give a complete and right output")
-            outcome = f"FAILED: {error}"
+            outcome = f"FAILED: {error if isinstance(error, RunError) else traceback.format_exc()}"
         click.echo(f"{scenario.name}, {contender} ({time.monotonic() - started:.0f} s): {outcome}", err=True)
     return result
 
@@ -114,7 +115,7 @@ def _write_report(out, scenarios):
     if not results:
         raise click.ClickException(f"{out} holds no results of these scenarios. Run them first.")
     machines = "; ".join(sorted({result.machine for result in results}))
-    text = f"# Benchmark results\n\nMedians, with the least and the most, on {machines}.\n\n{report.tables(results)}"
+    text = f"# Benchmark results\n\nMedians and ranges, on {machines}.\n\n{report.tables(results)}"
     (out / "README.md").write_text(text)
     (out / "chart.svg").write_text(report.chart(results))
     return text

@@ -45,7 +45,7 @@ def tables(results):
 
 
 def chart(results):
-    """A group of bars for each result that compares contenders, with a line from the least run to the most."""
+    """A group of bars for each result that compares contenders, with a line across each one's range."""
     lines = [
         line for result in results if result.ranked_by and len(result.runs) > 1 for line in _group(result)
     ]
@@ -96,11 +96,12 @@ def _group(result):
         values, middle = result.values(contender, figure), result.median(contender, figure)
         least, most = (LABELS_WIDTH + width * value for value in (min(values), max(values)))
         lost = max(result.values(contender, "lost_percent"), default=0)
+        label = number(middle) + (f", lost up to {number(lost)} %" if lost else "")
         yield (
             f"<text>{escape(contender)}</text>"
             f'<rect x="{LABELS_WIDTH}" y="-12" width="{width * middle:.0f}" height="15" '
             f'fill="{"#2f7de1" if is_ours(contender) else "#b6bec8"}"/>'
             f'<path d="M{least:.0f} -4.5H{most:.0f}" stroke="#1f2328"/>'
-            f'<text x="{most + 6:.0f}">{number(middle)}{f", lost up to {number(lost)} %" if lost else ""}</text>'
+            f'<text x="{most + 6:.0f}">{label}</text>'
         )
     yield ""

@@ -1,6 +1,6 @@
 """The harness's own view of the broker."""
 
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -28,14 +28,15 @@ class Topic:
     @asynccontextmanager
     async def fresh(cls, kafka, partitions=PARTITIONS):
         topic = cls(kafka, partitions)
-        async with AIOKafkaAdminClient(bootstrap_servers=kafka) as admin:
+        admin = AIOKafkaAdminClient(bootstrap_servers=kafka)
+        async with AsyncExitStack() as cleanup:
+            await admin.start()
+            cleanup.push_async_callback(admin.close)
             await admin.create_topics([NewTopic(topic.name, partitions, 1)])
-            try:
-                async with topic._consumer:
-                    await eventually(topic._exists)
-                    yield topic
-            finally:
-                await admin.delete_topics([topic.name])
+            cleanup.push_async_callback(admin.delete_topics, [topic.name])
+            await cleanup.enter_async_context(topic._consumer)
+            await eventually(topic._exists)
+            yield topic
 
     async def committed(self):
         """The offsets that a read_committed consumer can reach, summed."""

@@ -112,6 +112,7 @@ async def database(request, new_database):
 def project(tmp_path, new_database):
     with Project(tmp_path) as project:
         yield project
+        print(*project.commands, sep="\n")  # pytest shows it if the test failed
 
 
 @pytest.fixture

@@ -51,7 +51,8 @@ class Live(Scenario):
     async def _create(self, database):
         await database.execute(
             f"{self.shape.create(TABLE, 'postgres')}; CREATE INDEX ON {TABLE} ({self.shape.index});"
-            f"ALTER TABLE {TABLE} ALTER id ADD GENERATED ALWAYS AS IDENTITY, ALTER updated_at SET DEFAULT now()"
+            f"ALTER TABLE {TABLE} ALTER id ADD GENERATED ALWAYS AS IDENTITY,"
+            " ALTER updated_at SET DEFAULT now()"
         )
 
     def _figures(self, traffic, contender):

@@ -20,6 +20,8 @@ need pgbouncer pgbouncer
 need isql-fb firebird3.0-server firebird3.0-utils
 need chromium chromium
 need openssl openssl
+need git git
+need kubectl kubectl
 [ -n "$missing" ] || exit 0
 
 as_root=""

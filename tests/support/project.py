@@ -98,16 +98,14 @@ class Project:
         self.kafka = kafka
         self.name = unique_name()
         self.environment = {}
-        self._commands = []
+        self.commands = []
         folder.mkdir(exist_ok=True)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        for command in self._commands:
-            if command.status is None:
-                print(command)  # pytest shows it if the test failed
+        for command in self.commands:
             command.kill()
 
     def configure(self, **config):
@@ -121,8 +119,8 @@ class Project:
         return self.start_program(sys.executable, "-m", "streamer", *arguments)
 
     def start_program(self, *command):
-        self._commands.append(Command(command, self.folder, self.environment))
-        return self._commands[-1]
+        self.commands.append(Command(command, self.folder, self.environment))
+        return self.commands[-1]
 
     async def run(self, *arguments, status=0):
         return await self.start(*arguments).finished(status)
