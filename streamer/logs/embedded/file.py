@@ -27,6 +27,7 @@ _TABLES = (
         PRIMARY KEY (deployment, shelf, key))""",
     "owners (deployment TEXT, name TEXT, epoch INTEGER NOT NULL, PRIMARY KEY (deployment, name))",
     "progress (topic TEXT, group_id TEXT, next_offset INTEGER NOT NULL, PRIMARY KEY (topic, group_id))",
+    "subscriptions (group_id TEXT, pattern TEXT, PRIMARY KEY (group_id, pattern))",
     "members (id INTEGER PRIMARY KEY AUTOINCREMENT, group_id TEXT NOT NULL, seen_at REAL NOT NULL)",
 )
 
@@ -61,6 +62,7 @@ class _Session:
         self._path = path
         self._thread = ThreadPoolExecutor(1, "streamer-log")
         self._db: sqlite3.Connection | None = None
+        self._is_ours = False
 
     async def run(self, call: Callable[..., T], *arguments: object) -> T:
         with _classified(self._path):
@@ -84,7 +86,7 @@ class _Session:
     def disconnect(self) -> None:
         if self._db is not None:
             self._db.close()
-            self._db = None
+            self._db, self._is_ours = None, False
 
     def _connect(self) -> sqlite3.Connection:
         self._db = self._db or sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None)
@@ -105,6 +107,8 @@ class _Session:
 
     def _is_laid_out(self, db: sqlite3.Connection) -> bool:
         """Asked in every transaction, since a newer release may upgrade the file under a running process."""
+        if self._is_ours and db.execute("PRAGMA user_version").fetchone() == (FORMAT,):
+            return True
         application, version, tables = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
@@ -112,7 +116,8 @@ class _Session:
             raise damaged(self._path, "another program wrote it")
         if version > FORMAT:
             raise newer_format(f"The log at {self._path}", version, FORMAT)
-        return bool(tables)
+        self._is_ours = bool(tables)
+        return self._is_ours
 
 
 def _set_file_modes(db: sqlite3.Connection) -> None:

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
+from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +17,7 @@ from streamer.logs.embedded.file import LogFile
 from streamer.logs.embedded.lease import EmbeddedLease, raise_epoch, store_entries
 from streamer.logs.embedded.members import membership
 from streamer.logs.embedded.reader import Arrivals, EmbeddedReader
+from streamer.logs.embedded.trimming import subscribe, trim
 from streamer.logs.paging import ENTRIES_AT_ONCE, entries_under
 from streamer.logs.patterns import matching_partitions
 from streamer.ports.log import Lease, Reader, Shelf, Topic
@@ -78,20 +80,16 @@ class EmbeddedLog:
     async def read(self, offsets: Mapping[Partition, int]) -> Reader:
         return EmbeddedReader(self._file, self._arrivals, offsets)
 
-    def share_partitions(
+    async def share_partitions(
         self, group: str, patterns: Collection[str]
     ) -> AsyncGenerator[frozenset[Partition], None]:
-        held: set[Partition] = set()
+        async def work() -> frozenset[Partition]:
+            return matching_partitions(await self.topics(), patterns)
 
-        async def partitions() -> frozenset[Partition]:
-            found = matching_partitions(await self.topics(), patterns)
-            if found - held:
-                # From here on, nothing is trimmed until this group has consumed it.
-                await self._store_progress("INSERT OR IGNORE", group, dict.fromkeys(found - held, 0))
-                held.update(found)
-            return found
-
-        return self._share(group, partitions)
+        await self._file.write(lambda db: subscribe(db, self._group_id(group), patterns))
+        async with aclosing(self._share(group, work)) as shares:
+            async for share in shares:
+                yield share
 
     def share_tasks(self, group: str, tasks: Collection[str]) -> AsyncGenerator[frozenset[str], None]:
         async def work() -> frozenset[str]:
@@ -100,7 +98,8 @@ class EmbeddedLog:
         return self._share(group, work)
 
     async def record_progress(self, group: str, offsets: Mapping[Partition, int]) -> None:
-        await self._store_progress("REPLACE", group, offsets)
+        rows = [(partition.topic, self._group_id(group), offset) for partition, offset in offsets.items()]
+        await self._write(lambda db: db.executemany("REPLACE INTO progress VALUES (?, ?, ?)", rows), False)
 
     async def group_offsets(self, group_id: str) -> dict[Partition, int]:
         rows = await self._file.rows("SELECT topic, next_offset FROM progress WHERE group_id = ?", group_id)
@@ -133,10 +132,6 @@ class EmbeddedLog:
     def _group_id(self, group: str) -> str:
         return f"{self._deployment}.{group}"
 
-    async def _store_progress(self, verb: str, group: str, offsets: Mapping[Partition, int]) -> None:
-        rows = [(partition.topic, self._group_id(group), offset) for partition, offset in offsets.items()]
-        await self._write(lambda db: db.executemany(f"{verb} INTO progress VALUES (?, ?, ?)", rows), False)
-
     async def _commit(self, work: Callable[[sqlite3.Connection], None]) -> None:
         await self._write(work)
         self._arrivals.nudge()
@@ -146,9 +141,7 @@ class EmbeddedLog:
 
         def work_and_trim(db: sqlite3.Connection) -> None:
             work(db)
-            if time.monotonic() >= self._trim_at and not pages.trim(
-                db, time.time() - self._retention_seconds
-            ):
+            if time.monotonic() >= self._trim_at and not trim(db, time.time() - self._retention_seconds):
                 self._trim_at = time.monotonic() + min(_TRIM_SECONDS, self._retention_seconds)
 
         await self._file.write(work_and_trim, durable)

@@ -1,9 +1,8 @@
-"""How pages of records are stored, read and trimmed. A topic has one partition, and its offsets no gaps."""
+"""How pages of records are stored and read. A topic has one partition, and its offsets no gaps."""
 
 import sqlite3
 import time
 from collections.abc import Iterator
-from itertools import takewhile
 from typing import NamedTuple
 
 import cramjam
@@ -12,7 +11,6 @@ import msgspec
 from streamer.core.records import Extent, Fetched, Headers, Partition, Records
 
 _PAGE_BYTES = 1 << 20
-_TRIMMED_AT_ONCE = 200  # pages, so that a trim never holds the write lock for long
 
 _decoder = msgspec.msgpack.Decoder(tuple[list[bytes | None], list[bytes | None], list[Headers] | None])
 
@@ -76,25 +74,3 @@ def load(db: sqlite3.Connection, partition: Partition, offset: int, room: int) -
         partition, range(offset, end), keys, values, headers if any(headers) else None, end, appended_at
     )
     return fetched, used
-
-
-def trim(db: sqlite3.Connection, before: float) -> bool:
-    """Remove old pages that every applier has consumed. Return whether more may be due."""
-    allowance = _TRIMMED_AT_ONCE
-    consumed = db.execute(
-        "SELECT name, coalesce((SELECT min(next_offset) FROM progress WHERE topic = name), end_offset)"
-        " FROM topics WHERE first_offset < end_offset"
-    )
-    for topic, up_to in consumed.fetchall():
-        oldest = db.execute(
-            "SELECT end_offset, appended_at FROM pages WHERE topic = ? AND end_offset <= ?"
-            " ORDER BY end_offset LIMIT ?",
-            (topic, up_to, allowance),
-        )
-        # Only an unbroken run from the start, even if the clock was once set back.
-        ends = [end for end, _ in takewhile(lambda page: page[1] < before, oldest.fetchall())]
-        if ends:
-            db.execute("DELETE FROM pages WHERE topic = ? AND end_offset <= ?", (topic, ends[-1]))
-            db.execute("UPDATE topics SET first_offset = ? WHERE name = ?", (ends[-1], topic))
-            allowance -= len(ends)
-    return allowance == 0

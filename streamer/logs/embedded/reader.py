@@ -15,7 +15,7 @@ from streamer.logs.errors import offset_gone
 
 _FETCH_BYTES = 4 << 20
 _QUICKEST_LOOK = 0.002
-_SLOWEST_LOOK = 0.05
+_SLOWEST_LOOK = 0.1
 
 
 class Arrivals:

@@ -96,7 +96,7 @@ class Cluster:
         partitions: Collection[Partition],
         ask: Callable[[Address, list[Partition]], Awaitable[dict[Partition, T]]],
     ) -> dict[Partition, T]:
-        """Call `ask` for each leader, with its partitions, and merge the answers. It must be safe to repeat."""
+        """Call `ask`, which must be safe to repeat, for each leader's partitions, and merge the answers."""
 
         async def attempt() -> dict[Partition, T]:
             routes = await self._routes(partitions)

@@ -78,12 +78,20 @@ _WAYS_OUT: dict[int, str] = {
     Code.INVALID_RECORD: "A compacted topic takes only records that have a key.",
 }
 
+# These may pass by themselves.
+_HINTS: dict[int, str] = {
+    Code.COORDINATOR_NOT_AVAILABLE: "On fewer than three brokers, set offsets.topic.replication.factor, "
+    "transaction.state.log.replication.factor and transaction.state.log.min.isr to 1.",
+    Code.MESSAGE_TOO_LARGE: "Check the topic's max.message.bytes, and that this user may DescribeConfigs it.",
+    Code.NOT_ENOUGH_REPLICAS: "Check that as many replicas are up as the topic's min.insync.replicas.",
+}
+
 
 class UnsettledError(UnavailableError):
     """The request did no harm, and is expected to work in a moment."""
 
-    def __init__(self, cause: str, code: int) -> None:
-        super().__init__(cause)
+    def __init__(self, cause: str, way_out: str, code: int) -> None:
+        super().__init__(cause, way_out)
         self.code = code
 
 
@@ -104,7 +112,8 @@ def refusal(code: int, action: str, detail: str | None = None) -> StreamerError:
         return FencedError(cause, "Another process has claimed this work, or the transaction took too long.")
     if code in _WAYS_OUT:
         return UserError(cause, _WAYS_OUT[code])
-    return UnsettledError(cause, code) if code in _UNSETTLED else UnavailableError(cause)
+    hint = _HINTS.get(code, "")
+    return UnsettledError(cause, hint, code) if code in _UNSETTLED else UnavailableError(cause, hint)
 
 
 def _name(code: int) -> str:

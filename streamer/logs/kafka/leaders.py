@@ -9,7 +9,7 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.produce import ProduceRequest
 
-from streamer.core.errors import UnavailableError
+from streamer.core.errors import OffsetGoneError, UnavailableError
 from streamer.core.records import Extent, Partition
 from streamer.logs.errors import offset_gone
 from streamer.logs.kafka.batches import batches_in
@@ -80,6 +80,15 @@ async def fetch(
         return chunks
 
     return await cluster.ask_leaders(offsets, ask)
+
+
+async def batch_at(cluster: Cluster, partition: Partition, offset: int) -> Any:
+    """The batch that holds this offset, or else the next, committed or not. None if there is neither."""
+    try:
+        chunks = await fetch(cluster, {partition: offset}, Isolation.UNCOMMITTED, partition_bytes=1)
+    except OffsetGoneError:
+        return None
+    return next(iter(chunks[partition].batches), None)
 
 
 async def starts(cluster: Cluster, partitions: Collection[Partition]) -> dict[Partition, int]:

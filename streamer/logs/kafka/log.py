@@ -151,6 +151,6 @@ class KafkaLog:
         return self._mirrors[name]
 
     async def _age(self, partition: Partition, offset: int) -> float:
-        chunks = await leaders.fetch(self._cluster, {partition: offset}, Isolation.UNCOMMITTED, 0, 1)
-        stamps = [record.timestamp or 0 for batch in chunks[partition].batches for record in batch]
+        batch = await leaders.batch_at(self._cluster, partition, offset)
+        stamps = [record.timestamp or 0 for record in batch or ()]
         return time.time() - min(stamps) / 1000 if stamps else 0.0

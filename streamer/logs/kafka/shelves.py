@@ -34,6 +34,7 @@ class _Copy:
 
     def __init__(self) -> None:
         self.offset = 0
+        self.last_crc: int | None = None
         self.trusted_at = time.time()  # a clock that runs on while a laptop sleeps
         self._open: dict[int, tuple[int, Changes]] = {}  # by producer id: its first offset, and its changes
         with _classified():
@@ -54,7 +55,7 @@ class _Copy:
                     _, into = self._open.setdefault(batch.producer_id, (batch.base_offset, {}))
                 records = records_in(partition, batch, self.offset)
                 into.update((r.key.decode(errors="replace"), r.value) for r in records if r.key is not None)
-            self.offset = batch.next_offset
+            self.offset, self.last_crc = batch.next_offset, batch.crc
         with _classified(), self._db as db:
             db.executemany(
                 "DELETE FROM entries WHERE key = ?", [(k,) for k, v in changes.items() if v is None]
@@ -115,12 +116,12 @@ class Mirror:
             copy = await self._catch_up(fresh=False)
 
     async def _catch_up(self, fresh: bool) -> _Copy:
-        """Read to the high watermark. Unless the copy must be `fresh`, another watcher's last look will do."""
+        """Read to the high watermark. Unless it must be `fresh`, another watcher's last look will do."""
         async with self._turn:
             if not fresh and time.monotonic() - self._caught_up_at < _WATCH_SECONDS:
                 return self._copy
             end = await self._high_watermark()
-            if self._copy.offset > end or time.time() - self._copy.trusted_at > _STALE_SECONDS:
+            if not await self._is_sound(end, fresh):
                 self._copy = _Copy()
             self._copy.trusted_at = time.time()
             if end and not self._copy.offset:
@@ -130,6 +131,16 @@ class Mirror:
                 await self._read_on()
             self._caught_up_at = time.monotonic()
             return self._copy
+
+    async def _is_sound(self, end: int, fresh: bool) -> bool:
+        """A topic that was created anew shows only in that it lacks the last batch that we read."""
+        copy = self._copy
+        if copy.offset > end or time.time() - copy.trusted_at > _STALE_SECONDS:
+            return False
+        if copy.last_crc is None or (copy.offset == end and not fresh):
+            return True
+        batch = await leaders.batch_at(self._cluster, self._partition, copy.offset - 1)
+        return batch is not None and batch.crc == copy.last_crc
 
     async def _high_watermark(self) -> int:
         try:
