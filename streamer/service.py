@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from streamer.core.errors import ConfigError
+from streamer.core.tasks import Kind
 from streamer.runtime.supervisor import Supervisor
-from streamer.runtime.task import Kind, Run
+from streamer.runtime.task import Run
 from streamer.wiring import Deployment
 
 

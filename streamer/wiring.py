@@ -12,12 +12,13 @@ from streamer.config.loader import load_config
 from streamer.config.model import Config, KafkaSettings
 from streamer.config.pollers import PollerSettings
 from streamer.core.errors import ConfigError
+from streamer.core.tasks import Kind
 from streamer.databases.registry import open_source, open_target
 from streamer.ports.log import Log
 from streamer.ports.source import Source
 from streamer.runtime.deadlines import with_deadlines
 from streamer.runtime.supervisor import Job
-from streamer.runtime.task import Kind, Task
+from streamer.runtime.task import Task
 
 if TYPE_CHECKING:
     from streamer.ports.target import Target

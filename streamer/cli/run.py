@@ -13,8 +13,9 @@ import click
 
 from streamer.cli.common import exit_status_of, reports, show, with_deployment
 from streamer.core.secrets import without_passwords
+from streamer.core.tasks import Kind
 from streamer.observe.logging import ERASE_LINE
-from streamer.runtime.task import Kind, Report, Run, State
+from streamer.runtime.task import Report, Run, State
 from streamer.runtime.waiting import background, first_of
 
 if TYPE_CHECKING:

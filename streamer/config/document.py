@@ -1,7 +1,7 @@
 """YAML as plain data, with the line of every key.
 
-Every scalar but null stays text, so that `start: 1.10` or `value: no` arrives as typed. The settings say which
-ones are numbers.
+Every scalar but null stays text, so that `start: 1.10` or `value: no` arrives as typed. The settings say
+which ones are numbers.
 """
 
 import re

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
@@ -12,6 +12,7 @@ from streamer.config.base import Name, Names, RetrySettings, Section, SettingErr
 from streamer.config.chains import ChainSettings, PhaseSettings
 from streamer.config.pollers import PollerSettings
 from streamer.core.retry import Retry
+from streamer.core.tasks import Kind
 
 TaskSettings = PollerSettings | ApplierSettings | ChainSettings
 
@@ -95,10 +96,12 @@ class Config(Section):
     chains: dict[Name, ChainSettings] = Field(default_factory=dict)
     retry: RetrySettings = RetrySettings()
 
-    def tasks(self, kind: str) -> Mapping[str, TaskSettings]:
-        """The section of one kind: poller, applier or chain."""
+    def tasks(self, kind: Kind) -> Mapping[str, TaskSettings]:
         section: Mapping[str, TaskSettings] = getattr(self, f"{kind}s")
         return section
+
+    def all_tasks(self) -> list[tuple[Kind, str]]:
+        return [(kind, name) for kind in get_args(Kind) for name in self.tasks(kind)]
 
     def retry_of(self, task: TaskSettings, once: bool = False) -> Retry:
         """Somebody waits for a `once` run, so unless they have set `max` it does not retry for ever."""

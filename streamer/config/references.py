@@ -1,7 +1,7 @@
 """`${NAME}`, `${NAME:-default}` and `${file:PATH}`.
 
-References are set aside before YAML is parsed and filled in after it. So they may stand inside `{…}`, one in a
-comment is ignored, and no character of a secret is ever taken for YAML.
+References are set aside before YAML is parsed and filled in after it. So they may stand inside `{…}`, one
+in a comment is ignored, and no character of a secret is ever taken for YAML.
 """
 
 import os
@@ -53,7 +53,8 @@ class References:
         name, has_default, default = inside.partition(":-")
         if not re.fullmatch(r"\w+", name):
             raise ValueError(
-                "A reference is malformed. Write ${NAME}, ${NAME:-default} or ${file:PATH}, or $${ for a plain ${"
+                "A reference is malformed. Write ${NAME}, ${NAME:-default} or ${file:PATH}, "
+                "or $${ for a plain ${"
             )
         if has_default:
             return os.environ.get(name) or default

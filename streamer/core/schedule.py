@@ -3,12 +3,19 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
-from decimal import Decimal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
-_UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "min": 60, "s": 1, "ms": Decimal("0.001")}
+_MILLISECONDS = {
+    "w": 604_800_000,
+    "d": 86_400_000,
+    "h": 3_600_000,
+    "m": 60_000,
+    "min": 60_000,
+    "s": 1000,
+    "ms": 1,
+}
 _NUMBER = r"\d{1,12}(?:\.\d{1,9})?"
 _PART = rf"({_NUMBER}) ?(ms|min|[wdhms]) ?"
 _LONGEST = 100 * 365 * 86_400
@@ -26,10 +33,10 @@ def parse_duration(text: str) -> float:
     spelled = text + "s" if re.fullmatch(_NUMBER, text) else text
     if not re.fullmatch(f"(?:{_PART})+", spelled):
         raise ValueError("must be a duration such as 200ms, 5s, 10m, 1h30m or 7d")
-    seconds = sum(Decimal(number) * _UNITS[unit] for number, unit in re.findall(_PART, spelled))
+    seconds = sum(float(number) * _MILLISECONDS[unit] for number, unit in re.findall(_PART, spelled)) / 1000
     if seconds > _LONGEST:
         raise ValueError("must be at most 100 years")
-    return float(seconds)
+    return seconds
 
 
 @dataclass(frozen=True)

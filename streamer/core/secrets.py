@@ -2,9 +2,11 @@
 
 import re
 
-_IN_AUTHORITY = re.compile(r"(://[^\s:/@]*:)\S*@")
+_IN_AUTHORITY = re.compile(r"(://[^\s:/]{0,256}:)\S{1,2048}@")
 _IN_OPTIONS = re.compile(r"(?i)([?&;](?:\w*password|pwd|\w*token|\w*secret|api_?key|sig)=)[^\s&;'\"]+")
 
 
-def without_passwords(text: str) -> str:
-    return _IN_OPTIONS.sub(r"\1***", _IN_AUTHORITY.sub(r"\1***@", text))
+def without_passwords(text: str, stand_in: str = "***") -> str:
+    for pattern, end in ((_IN_AUTHORITY, "@"), (_IN_OPTIONS, "")):
+        text = pattern.sub(rf"\g<1>{stand_in}{end}", text)
+    return text

@@ -45,7 +45,8 @@ class JsonFormatter(logging.Formatter):
 class TerminalFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = "".join(f"  {name}={value}" for name, value in _fields(record).items())
-        line = f"{self.formatTime(record, '%H:%M:%S')} {record.levelname.lower():7} {record.getMessage()}{fields}"
+        clock = self.formatTime(record, "%H:%M:%S")
+        line = f"{clock} {record.levelname.lower():7} {record.getMessage()}{fields}"
         trace = "\n" + self.formatException(record.exc_info) if record.exc_info else ""
         return ERASE_LINE + printable(line + trace)  # a progress line may be on the screen
 

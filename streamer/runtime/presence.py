@@ -13,8 +13,9 @@ from dataclasses import replace
 from streamer.core.errors import StreamerError, UnavailableError
 from streamer.core.secrets import without_passwords
 from streamer.core.stored import Stored
+from streamer.core.tasks import Kind, label_of
 from streamer.ports.log import Log, Shelf
-from streamer.runtime.task import Kind, Report, State, label_of
+from streamer.runtime.task import Report, State
 
 logger = logging.getLogger(__name__)
 

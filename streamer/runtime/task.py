@@ -5,16 +5,10 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from streamer.core.findings import Finding
-
-Kind = Literal["poller", "applier", "chain"]
-
-
-def label_of(kind: Kind, name: str) -> str:
-    """A task's name among all kinds, since a poller and an applier may share one."""
-    return f"{kind}/{name}"
+from streamer.core.tasks import Kind, label_of
 
 
 class State(StrEnum):
