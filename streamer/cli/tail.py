@@ -41,14 +41,12 @@ async def tail(deployment: Deployment, topic: str, once: bool, as_json: bool) ->
     # There is nothing to finish, and a write to a full pipe would keep the event loop from a signal.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0))
-    try:
+    # Not sys.stdout: under PYTHONUNBUFFERED it writes what fits and drops the rest.
+    with suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as output:
         async with aclosing(follow(deployment.log, topic, once)) as pages:
             async for fetched in pages:
-                sys.stdout.buffer.write(json_lines(fetched.values))
-                sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain then.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                output.write(json_lines(fetched.values))
+                output.flush()
 
 
 def json_lines(values: Sequence[bytes | None]) -> bytes:

@@ -273,7 +273,7 @@ async def test_other_clients_read_our_records_and_we_read_theirs(log, direct, na
 
 
 async def test_a_key_goes_to_the_partition_that_the_java_client_chooses(log, admin, direct, name):
-    keys = [('{"id":"%s"}' % ("é𝄞x" * n)[:n]).encode() for n in range(40)]
+    keys = [b'{"id":"%s"}' % ("é𝄞x" * n)[:n].encode() for n in range(40)]
     await admin.create_topics([NewTopic(name, 7, 1)])
     await write(log, Records(name, keys, [b"ours"] * len(keys)))
 

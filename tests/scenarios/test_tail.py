@@ -76,7 +76,9 @@ async def test_a_missing_topic_is_an_error_unless_a_poller_has_yet_to_write_it(p
     assert not (project.folder / ".streamer").exists()
 
 
-async def test_a_closed_pipe_is_quiet(project):
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+async def test_a_closed_pipe_is_quiet(project, unbuffered):
+    project.environment["PYTHONUNBUFFERED"] = unbuffered
     topic = configure(project)
     await publish(project, numbered(topic, 0, 100_000))
     pipeline = f"{shlex.quote(sys.executable)} -m streamer tail {topic} | head -1"
