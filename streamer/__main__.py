@@ -1,3 +1,3 @@
 from streamer.cli import main
 
-main(prog_name="streamer")
+main()

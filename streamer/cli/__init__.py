@@ -1,9 +1,6 @@
-"""The command line. A command's module is imported only when it runs, which keeps `--help` quick."""
+"""The command line. Nothing is imported before it is needed, not even click for `--help`."""
 
-from importlib import import_module
-from typing import Any
-
-import click
+import sys
 
 # Each command's module, and its line in `--help`.
 COMMANDS = {
@@ -22,51 +19,25 @@ COMMANDS = {
     "completion": ("completion", "Print the script for a shell's tab completion."),
 }
 
+HELP = """\
+Usage: streamer [-c FILE] COMMAND [ARGS]...
 
-def _remember_config(context: click.Context, parameter: click.Parameter, path: str | None) -> None:
-    if path is not None:
-        context.meta["config"] = path
+  Turn database tables into event streams, and apply such streams to other
+  databases.
 
+Options:
+  -c, --config FILE  The config. By default $STREAMER_CONFIG, else streamer.yaml.
+  --version          Show the version and exit.
+  -h, --help         Show this message, or a command's own, and exit.
 
-config_option = click.option(
-    "-c",
-    "--config",
-    type=click.Path(),
-    metavar="FILE",
-    expose_value=False,
-    callback=_remember_config,
-    help="The config. By default $STREAMER_CONFIG, else streamer.yaml.",
-)
+Commands:
+""" + "\n".join(f"  {name:11} {summary}" for name, (_, summary) in COMMANDS.items())
 
 
-class _LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = getattr(import_module(f"{__name__}.{COMMANDS[cmd_name][0]}"), cmd_name)
-        return command
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
-
-    def invoke(self, ctx: click.Context) -> Any:
-        from streamer.cli.common import exit_status_of
-        from streamer.core.errors import StreamerError
-        from streamer.observe.logging import printable
-
-        try:
-            return super().invoke(ctx)
-        except StreamerError as error:
-            click.echo(f"Error: {printable(str(error))}", err=True)
-            ctx.exit(exit_status_of(error))
-
-
-@click.group("streamer", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@config_option
-@click.version_option(package_name="streamer", prog_name="streamer")
 def main() -> None:
-    """Turn database tables into event streams, and apply such streams to other databases."""
+    if sys.argv[1:] in (["--help"], ["-h"]):
+        print(HELP)
+        return
+    from streamer.cli.root import root
+
+    root(prog_name="streamer")

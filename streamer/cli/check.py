@@ -14,7 +14,8 @@ from streamer.cli.common import exit_status_of, reports, show, with_deployment
 from streamer.core.errors import StreamerError
 from streamer.core.findings import Finding
 from streamer.core.secrets import without_passwords
-from streamer.core.tasks import Kind
+from streamer.core.tasks import Kind, label_of
+from streamer.runtime.sharing import group_of
 
 if TYPE_CHECKING:
     from streamer.wiring import Deployment
@@ -68,7 +69,12 @@ async def _check_log(deployment: Deployment) -> list[Finding]:
     written = await asyncio.gather(*(_topics_of(deployment, poller) for poller in config.pollers))
     writes = {topic for topics in written for topic in topics}
     reads = {topic for applier in config.appliers.values() for topic in applier.topics}
-    return await deployment.log.check(writes, reads, list(config.appliers))
+    alone = config.pollers.keys() - config.chained_pollers()
+    shared = [label_of("poller", name) for name in alone] + [
+        label_of("chain", name) for name in config.chains
+    ]
+    groups = [*config.appliers, *([group_of(shared)] if shared else [])]
+    return await deployment.log.check(writes, reads, groups)
 
 
 async def _topics_of(deployment: Deployment, poller: str) -> list[str]:

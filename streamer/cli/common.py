@@ -12,13 +12,28 @@ from typing import Any, TypeVar
 import click
 import orjson
 
-from streamer.cli import config_option
 from streamer.core.errors import ConfigError
 from streamer.observe.logging import printable, start_logging
 
 T = TypeVar("T")
 
 reports = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def _remember_config(context: click.Context, parameter: click.Parameter, path: str | None) -> None:
+    if path is not None:
+        context.meta["config"] = path
+
+
+config_option = click.option(
+    "-c",
+    "--config",
+    type=click.Path(),
+    metavar="FILE",
+    expose_value=False,
+    callback=_remember_config,
+    help="The config. By default $STREAMER_CONFIG, else streamer.yaml.",
+)
 
 
 def config_path() -> Path:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import click
 
-from streamer.cli import config_option
-from streamer.cli.common import config_path, reports, run_async, show, table
+from streamer.cli.common import config_option, config_path, reports, run_async, show, table
 from streamer.config.loader import parse_config
 from streamer.config.starter import Offer, scalar, starter
 from streamer.core.errors import ConfigError, TableError, UserError

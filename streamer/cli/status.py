@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 # A person asks most often when a server is down, and then wants the rest of the answer soon.
 _PATIENCE_SECONDS = 10.0
-_NOT_DETAILS = {"kind", "name", "state", "counts", "lag_seconds", "lag_events", "processes", "seen"}
+_NOT_DETAILS = {"kind", "name", "state", "counts", "events", "lag_seconds", "lag_events", "processes", "seen"}
 
 
 @click.command()
@@ -54,25 +53,27 @@ def _row(task: dict[str, Any]) -> list[object]:
         task["kind"],
         task["name"],
         task["state"],
-        task["counts"]["events"],
+        task.get("events", task["counts"]["events"]),
         lag or None,
         processes or None,
     ]
 
 
 def _details(task: dict[str, Any]) -> str:
-    facts = task["counts"] | {"events": None} | {key: task[key] for key in task if key not in _NOT_DETAILS}
-    lines = list(_outline(facts, "  "))
-    return "\n".join([f"{task['kind']} {task['name']}", *lines]) if lines else ""
+    facts = {key: value for key, value in (task["counts"] | task).items() if key not in _NOT_DETAILS}
+    lines = [line for key, value in facts.items() if value for line in _fact(key, value, task)]
+    return "\n  ".join([f"{task['kind']} {task['name']}", *lines]) if lines else ""
 
 
-def _outline(facts: dict[str, Any], indent: str) -> Iterator[str]:
-    for key, value in facts.items():
-        title = indent + (
-            key.replace("_", " ") if indent == "  " else str(key)
-        )  # deeper keys are users' names
-        if value and isinstance(value, dict):
-            yield f"{title}:"
-            yield from _outline(value, indent + "  ")
-        elif value:
-            yield f"{title}: {listing(map(str, value)) if isinstance(value, list) else value}"
+def _fact(key: str, value: Any, task: dict[str, Any]) -> list[str]:
+    title = key.replace("_", " ")
+    if isinstance(value, dict):
+        return [f"{title}:", *(f"  {name}: {each}" for name, each in value.items())]
+    if not isinstance(value, list):
+        return [f"{title}: {value}"]
+    if not isinstance(value[0], dict):
+        return [f"{title}: {listing(map(str, value))}"]
+    if len(value) == 1 and value[0].keys() <= task.keys():
+        return []  # the only table's facts are the task's own
+    headers = [name.replace("_", " ").upper() for name in value[0]]
+    return table(headers, (list(map(row.get, value[0])) for row in value)).splitlines()
