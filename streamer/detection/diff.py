@@ -15,6 +15,7 @@ class Passes:
         self._comparer = comparer
         self._pace = pace
         self._commits: str | None = None
+        self._begun_for = 0
         self.has_passed = False
 
     def count_as_passed(self) -> None:
@@ -23,15 +24,16 @@ class Passes:
 
     async def advance(self, round: Round, commits: str | None) -> Progress:
         if not self._comparer.is_passing:
-            if self.has_passed if round.once else not self._pace.is_due(commits):
+            is_fresh = self.has_passed and self._begun_for == round.asked
+            if is_fresh if round.once else not self._pace.is_due(commits):
                 return Progress.CAUGHT_UP
-            self._commits = commits
+            self._commits, self._begun_for = commits, round.asked
         with self._pace.working():
             if not await self._comparer.step(round):
                 return Progress.MORE
         self._pace.done(self._commits)
         self.has_passed = True
-        return Progress.CAUGHT_UP
+        return Progress.CAUGHT_UP if self._begun_for == round.asked else Progress.MORE
 
 
 class Diff:

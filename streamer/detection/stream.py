@@ -56,6 +56,9 @@ class Round:
     once: bool  # leave nothing for later, however it is paced
     probe_age: float  # how old a shared probe may be
     stopping: asyncio.Event
+    asked: int = (
+        0  # how often a fresh look was asked for: with `once`, a pass begun before the last is too old
+    )
 
 
 class Detector(Protocol):

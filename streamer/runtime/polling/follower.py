@@ -13,6 +13,7 @@ from streamer.detection.stream import Detector, Progress, Round, Stream
 from streamer.runtime.polling.opening import Workplace, open_table
 from streamer.runtime.polling.tables import Polled
 from streamer.runtime.task import Report, Run
+from streamer.runtime.waiting import first_of
 
 _BUSY_WAIT, _QUIET_WAIT, _EASING = 0.05, 2.0, 1.3
 _BLOCKED_WAIT = 0.2
@@ -38,6 +39,18 @@ class Follower:
         self._describing = Pace(least=1.0, share=0.0005 if polled.settings.tables else 0.01)
         self._counted = (0, 0)
         self._wait = _BUSY_WAIT
+        self._asked = self.answered = 0
+        self._woken = asyncio.Event()
+
+    def ask(self) -> int:
+        """Have it poll now, sweep included. That is done when `answered` reaches the number returned."""
+        self._asked += 1
+        self._woken.set()
+        return self._asked
+
+    async def _pause(self, run: Run, seconds: float) -> None:
+        await first_of(run.pause(seconds), self._woken.wait())
+        self._woken.clear()
 
     async def follow(self, run: Run, plan: Plan | None = None) -> None:
         async with self._turns:
@@ -46,14 +59,14 @@ class Follower:
         every = self.polled.settings.every
         if isinstance(every, Cron) and not run.once:
             self._report.rounds += 1
-            await run.pause(every.wait(time.time()))
+            await self._pause(run, every.wait(time.time()))
         while not run.stopping.is_set():
             async with self._turns:
                 progress, wait = await self._poll(run)
             if progress is Progress.CAUGHT_UP and run.once:
                 return
             if progress is not Progress.MORE:
-                await run.pause(_BLOCKED_WAIT if progress is Progress.BLOCKED else wait)
+                await self._pause(run, _BLOCKED_WAIT if progress is Progress.BLOCKED else wait)
 
     async def _open(self, plan: Plan) -> None:
         self.count()
@@ -66,7 +79,8 @@ class Follower:
         started = time.monotonic()
         self.behind_since = self.behind_since or started
         sent = self.open.stream.position.sequence
-        round = Round(run.once, 0 if run.once else min(_OLDEST_PROBE, self._wait / 2), run.stopping)
+        once = run.once or self.answered < self._asked
+        round = Round(once, 0 if once else min(_OLDEST_PROBE, self._wait / 2), run.stopping, self._asked)
         try:
             progress = await self.open.detector.poll(round)
         except TableError:
@@ -79,7 +93,7 @@ class Follower:
         self._report.round_seconds += spent
         found_rows = self.open.stream.position.sequence != sent
         if progress is Progress.CAUGHT_UP:
-            self.behind_since = None
+            self.behind_since, self.answered = None, round.asked
             if not run.once and await self._has_changed_shape():
                 return Progress.MORE, 0
         return progress, self._next_wait(found_rows, spent)

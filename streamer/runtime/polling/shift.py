@@ -13,11 +13,13 @@ from streamer.detection.memory import Scratch
 from streamer.detection.plan import Plan
 from streamer.ports.log import Log
 from streamer.ports.source import Source
+from streamer.runtime.polling.catching_up import Requests
 from streamer.runtime.polling.follower import Follower
 from streamer.runtime.polling.opening import Workplace
 from streamer.runtime.polling.outlet import LeaseOutlet
 from streamer.runtime.polling.tables import Polled, find_tables
 from streamer.runtime.task import Report, Run
+from streamer.runtime.waiting import first_of
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +62,9 @@ class Shift:
             try:
                 for polled in tables:
                     self._start(work, polled, plan)
-                await self._watch(work)
+                requests = Requests(log, self._name)
+                watching = self._watch(work, requests)
+                await (watching if self._run.once else first_of(watching, requests.listen()))
             finally:
                 for task in self._tasks:
                     task.cancel()
@@ -94,7 +98,7 @@ class Shift:
             await self._run.pause(_FAILED_TABLE_WAIT)
         return None
 
-    async def _watch(self, work: Workplace) -> None:
+    async def _watch(self, work: Workplace, requests: Requests) -> None:
         discovered = time.monotonic()
         while self._tasks or not (self._run.once or self._run.stopping.is_set()):
             if self._tasks:
@@ -107,6 +111,7 @@ class Shift:
                 self._report.rounds += 1
                 await self._run.pause(_REPORT_EVERY)
             self._summarise()
+            await requests.answer(self._followers)
             if (
                 self._settings.tables
                 and not self._run.once
