@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 Headers = list[tuple[str, bytes]]
 
+DEAD_LETTERS_SUFFIX = ".dead-letters"
+
 
 class Partition(NamedTuple):
     topic: str

@@ -3,11 +3,14 @@
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 
-from streamer.core.records import Partition
+from streamer.core.records import DEAD_LETTERS_SUFFIX, Partition
 
 
 def matches(topic: str, patterns: Collection[str]) -> bool:
-    return any(topic == pattern or fnmatchcase(topic, pattern) for pattern in patterns)
+    """Dead letters are reports, not events, so no glob takes them."""
+    if topic in patterns:
+        return True
+    return not topic.endswith(DEAD_LETTERS_SUFFIX) and any(fnmatchcase(topic, glob) for glob in patterns)
 
 
 def matching_partitions(topics: Mapping[str, int], patterns: Collection[str]) -> frozenset[Partition]:

@@ -249,7 +249,7 @@ async def test_members_share_tasks_and_take_over_from_one_that_leaves(log, open_
 
 
 async def test_a_share_grows_with_matching_topics_and_progress_is_recorded(log, open_log, name):
-    for topic in (f"{name}.named", f"{name}.unrelated"):
+    for topic in (f"{name}.named", f"{name}.unrelated", f"{name}.t.dead-letters"):
         await log.ensure_topic(topic)
     named = await partitions_of(log, f"{name}.named")
     async with following(log.share_partitions("copy", [f"{name}.named", f"{name}.t.*", "absent"])) as share:
