@@ -1,4 +1,4 @@
-"""What a log stores. Records move as parallel lists, because an object per record costs more than its bytes."""
+"""What a log stores. Records move as parallel lists, since an object each costs more than its bytes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
