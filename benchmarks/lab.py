@@ -77,9 +77,9 @@ class Lab(AsyncExitStack):
 
     @asynccontextmanager
     async def own_source(self, shape, rows):
-        """The same, for a run that changes it."""
+        """The database and name of a loaded table that a run may change."""
         async with self.new_database("postgres") as database:
-            yield database.url, await self._load(database, shape, rows)
+            yield database, await self._load(database, shape, rows)
 
     async def rows_numbered(self, shape, numbers):
         """The rows as they should be, by id."""

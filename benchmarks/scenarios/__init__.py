@@ -13,9 +13,9 @@ ALL = ("streamer", "confluent", "mq-bridge")
 WITH_CONFLUENT = ("streamer", "confluent")
 WITH_MQ_BRIDGE = ("streamer", "mq-bridge")
 QUEUES = {
-    "drain": (shapes.ORDERS, {}),
-    "flag": (shapes.FLAGGED, {"column": "state", "value": "new", "set": "sent"}),
-    "eim": (shapes.INTERFACE_TABLE, {"delete_rows": "successful"}),
+    "drain": (shapes.ORDERS, "true", {}),
+    "flag": (shapes.FLAGGED, "state = 'new'", {"column": "state", "value": "new", "set": "sent"}),
+    "eim": (shapes.INTERFACE_TABLE, "true", {"delete_rows": "successful"}),
 }
 
 
@@ -63,9 +63,9 @@ SCENARIOS = (
             name=f"poll/method/{method}",
             shape=shape,
             reading=_poller(detect=method, **more),
-            changes_source=True,
+            pending=pending,
         )
-        for method, (shape, more) in QUEUES.items()
+        for method, (shape, pending, more) in QUEUES.items()
     ),
     *(
         Apply(name=f"apply/workload/{name}", workload=workload, contenders=contenders)

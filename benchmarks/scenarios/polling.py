@@ -3,6 +3,7 @@
 import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import partial
 
 from benchmarks.checks import check_events, expect
 from benchmarks.measuring import until_complete, until_exit
@@ -19,7 +20,7 @@ class Poll(Scenario):
     engine: str = "postgres"
     partitions: int | None = PARTITIONS  # None: the embedded log
     reading: dict = field(default_factory=dict)
-    changes_source: bool = False
+    pending: str | None = None  # a queue's rows that it has yet to delete or flag, as an SQL condition
 
     async def run(self, lab, contender):
         rows = self.rows(lab)
@@ -27,17 +28,25 @@ class Poll(Scenario):
             return await self._copy_out(lab, rows)
         tool = lab.tools[contender]
         async with AsyncExitStack() as cleanup:
-            if self.changes_source:
-                source = await cleanup.enter_async_context(lab.own_source(self.shape, rows))
-            else:
-                source = await lab.source(self.shape, rows, self.engine)
             topic = self.partitions and await cleanup.enter_async_context(lab.new_topic(self.partitions))
+            if self.pending:
+                queue, table = await cleanup.enter_async_context(lab.own_source(self.shape, rows))
+                source, progress = (queue.url, table), partial(self._acknowledged, queue, table, topic, rows)
+            else:
+                source, progress = await lab.source(self.shape, rows, self.engine), None
             job = Job(lab.folder(), topic, Reading(*source, self.shape.key, **self.reading), once=not topic)
             await lab.settle()
-            figures = await poll(tool, job, rows)
+            figures = await poll(tool, job, rows, progress)
             events = topic.values() if topic else tailed(tool, job)
             await check_events(events, rows, await lab.sample(self.shape, rows), tool.coarse_times)
         return figures
+
+    async def _acknowledged(self, queue, table, topic, rows):
+        """A queue's work ends in the source, after the log has the last event."""
+        sent = await topic.committed()
+        if sent >= rows and await queue.rows(f"SELECT 1 FROM {table} WHERE {self.pending} LIMIT 1"):
+            return rows - 1
+        return sent
 
     async def _copy_out(self, lab, rows):
         async def discard(_):
@@ -54,11 +63,11 @@ class Poll(Scenario):
         return {"steady": rate, "whole": rate}
 
 
-async def poll(tool, job, rows):
+async def poll(tool, job, rows, progress=None):
     async with tool.start(job) as processes:
         if job.once:
             return await until_exit(processes, rows)
-        return await until_complete(processes, job.topic.committed, rows)
+        return await until_complete(processes, progress or job.topic.committed, rows)
 
 
 async def tailed(streamer, job):
