@@ -95,11 +95,9 @@ def _name(name: str) -> str:
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    if not names:
-        raise ValueError("must not be an empty list")
-    name, count = Counter(names).most_common(1)[0]
-    if count > 1:
-        raise ValueError(f"lists {name!r} twice")
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"lists {name!r} twice")
     return names
 
 
@@ -121,12 +119,13 @@ def _either(*kinds: str) -> WithJsonSchema:
 
 Text = Annotated[str, BeforeValidator(_text), _either("string", "number", "boolean")]
 Name = Annotated[str, AfterValidator(_name)]
-Names = Annotated[
+AnyNames = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
     AfterValidator(_distinct),
     _either("array", "string"),
 ]
+Names = Annotated[AnyNames, Field(min_length=1)]
 Duration = Annotated[float, BeforeValidator(seconds), _either("string", "number")]
 Timeout = Annotated[float, Field(gt=0), BeforeValidator(seconds), _either("string", "number")]
 Every = Annotated[

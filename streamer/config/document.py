@@ -133,6 +133,13 @@ def _syntax_error(error: MarkedYAMLError, text: str) -> LineError:
     problem = re.sub(r""" ?(['"])(?!<|.\1|\\t\1).{2,}\1""", "", error.problem or "")
     if error.context_mark and error.context_mark.line != index and "block" not in error.context:
         problem += f", {error.context} from line {error.context_mark.line + 1}"
-    has_odd_space = re.match(r" *[^\S ]", "".join(text.splitlines()[index : index + 1]))
-    way_out = "Indent with plain spaces, not tabs" if has_odd_space else f"Check the indentation. {_QUOTE_IT}"
-    return LineError(index + 1, f"This is not valid YAML ({problem}). {way_out}")
+    return LineError(index + 1, f"This is not valid YAML ({problem}). {_way_out(text, index)}")
+
+
+def _way_out(text: str, index: int) -> str:
+    nearby = "".join(text.split("\n")[max(index - 1, 0) : index + 1])
+    if "```" in nearby:
+        return "Remove the ``` lines"
+    if re.search(r"[^\S \r]", nearby):
+        return "Replace each tab or no-break space here with plain spaces"
+    return f"Check the indentation. {_QUOTE_IT}"

@@ -79,6 +79,8 @@ def _address(value: object) -> Address:
 
 
 class Config(Section):
+    NULL_IS_A_VALUE = ("name",)  # so a blank one is refused: the default may be another deployment's
+
     name: Name = "streamer"
     """Starts the names of this deployment's groups, transactional ids and state topics."""
     kafka: KafkaSettings | None = None

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from streamer.config.base import (
+    AnyNames,
     Duration,
     Every,
     Names,
@@ -85,7 +86,7 @@ class MessageSettings(Section):
     """The column that holds the record's key."""
     value: str
     """The column that holds the record's value."""
-    headers: Names = ()
+    headers: AnyNames = ()
     """Columns to send as headers."""
 
 
@@ -112,7 +113,7 @@ class TableSettings(Section):
     """A soft-delete column."""
     columns: Names | None = None
     """The only columns to send."""
-    exclude: Names = ()
+    exclude: AnyNames = ()
     """Columns to leave out."""
     mask: dict[str, Mask] = Field(default_factory=dict)
     """Columns to send as a hash, redacted or as null."""
@@ -129,7 +130,7 @@ class TableSettings(Section):
     """What the flag column becomes once the row is sent."""
     archive: str | None = None
     """A table that receives each drained row."""
-    order_by: Names = ()
+    order_by: AnyNames = ()
     """The order in which a queue is read. By default its key."""
     operation: str | None = None
     """A column whose I, U or D becomes the event's `op`."""

@@ -44,7 +44,7 @@ class _Guarded:
 
         def guarded(*args: Any, **kwargs: Any) -> Any:
             result = member(*args, **kwargs)
-            if inspect.isasyncgen(result):
+            if isinstance(result, AsyncGenerator):
                 return self._steps(result)
             return self._call(result) if inspect.isawaitable(result) else result
 
