@@ -1,11 +1,13 @@
 """Which adapter serves which URL. Adapters are imported on first use, and connect on their first call."""
 
+import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from streamer.core.errors import ConfigError, listing
 from streamer.ports.source import Source
@@ -16,6 +18,18 @@ if TYPE_CHECKING:
 
 def _whole_url(url: str, folder: Path) -> str:
     return url
+
+
+def _with_tls_files_found(url: str, folder: Path) -> str:
+    """Relative paths are relative to the config. A driver would report a missing file as a network fault."""
+
+    def found(option: re.Match[str]) -> str:
+        path = folder / Path(unquote(option[2])).expanduser()
+        if not os.access(path, os.R_OK):
+            raise ConfigError(f"`{option[1]}` names {path}, which cannot be read.", "Give it a PEM file.")
+        return f"{option[1]}={quote(str(path))}"
+
+    return re.sub(r"(?<=[?&])(sslrootcert|sslcert|sslkey|sslcrl)=([^&]+)", found, url)
 
 
 def _sqlite_path(url: str, folder: Path) -> Path:
@@ -31,7 +45,7 @@ class Engine:
     extra: str | None = None
 
 
-_POSTGRES = Engine("postgres.source:PostgresSource", "postgres.target:PostgresTarget")
+_POSTGRES = Engine("postgres.source:PostgresSource", "postgres.target:PostgresTarget", _with_tls_files_found)
 ENGINES = {
     "postgresql": _POSTGRES,
     "postgres": _POSTGRES,

@@ -51,6 +51,21 @@ class Postgres(Server):
         return words[:1] == [str(self.process.pid)] and words[-1] in ("ready", "standby")
 
 
+class TlsPostgres(Postgres):
+    """Takes TLS connections only. Its certificate is `server.crt`; `stranger.crt` is nobody's."""
+
+    def __init__(self):
+        super().__init__(ssl="on", ssl_cert_file="../server.crt", ssl_key_file="../server.key")
+
+    def create(self):
+        super().create()
+        for owner in ("server", "stranger"):
+            request = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={owner}"
+            files = f"-addext subjectAltName=IP:{HOST} -out {owner}.crt -keyout {owner}.key"
+            self.run(program("openssl"), *f"{request} {files}".split())
+        (self.folder / "data" / "pg_hba.conf").write_text(f"hostssl all all {HOST}/32 md5\n")
+
+
 class Standby(Postgres):
     """A hot standby that streams from the server at the URL `primary`."""
 

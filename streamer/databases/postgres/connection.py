@@ -1,6 +1,7 @@
 """Connecting to PostgreSQL, and what its errors mean."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
@@ -25,6 +26,7 @@ _LIBPQ_ONLY = frozenset(
 )
 # Connection, rollback, resources, operator, system and internal faults; a read-only server; a lock time-out.
 _ENVIRONMENT_STATES = ("08", "40", "53", "57", "58", "XX", "25006", "25P03", "55P03", "55006", "72000")
+_TLS_SETTINGS = "Check `sslmode` in the URL, and its PEM files: `sslrootcert`, `sslcert` and `sslkey`."
 _DATA_STATES = ("22", "23", "21", "44", "P0", "54000", "54001")
 
 
@@ -48,8 +50,8 @@ class Address:
 def _malformed() -> ConfigError:
     return ConfigError(
         "A PostgreSQL URL is malformed.",
-        "Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any of @ / ? # [ ] % in the password "
-        "percent-encoded.",
+        "Write postgresql://USER@HOST:PORT/DATABASE, with any password after the user and a colon. "
+        "Percent-encode any of @ / ? # [ ] % in it.",
     )
 
 
@@ -70,8 +72,10 @@ async def connect(address: Address, application: str) -> asyncpg.Connection:
         raise ConfigError(f"{where} refused the URL: {error}.", "Remove that parameter.") from None
     except OSError as error:
         raise _unreachable(where, error) from None
-    except (ValueError, IndexError):
-        raise _malformed() from None  # asyncpg's own words may quote the password
+    except (ValueError, IndexError) as error:
+        if str(error).startswith(("`ssl", "root certificate")):
+            raise ConfigError(f"The TLS settings for {where} are wrong: {error}.", _TLS_SETTINGS) from None
+        raise _malformed() from None  # asyncpg's other words may quote the password
     except (asyncpg.PostgresError, asyncpg.InterfaceError) as error:
         raise UnavailableError(f"{where} refused the connection: {error}.") from None
 
@@ -82,6 +86,10 @@ def _unreachable(where: str, error: OSError) -> StreamerError:
             f"The TLS certificate of {where} was not accepted: {reason}.",
             "Check `sslrootcert` in the URL, and that the host name is the certificate's.",
         )
+    if "rejected SSL upgrade" in str(error):
+        return UserError(f"{where} does not offer TLS.", "Turn `ssl` on in the server, or change `sslmode`.")
+    if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError):
+        return UserError(f"TLS with {where} failed: {error}.", _TLS_SETTINGS)
     return UnavailableError(f"Cannot reach {where}: {error}.", "Check the host and port, and that it is up.")
 
 
@@ -124,7 +132,7 @@ class Pool:
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[asyncpg.Connection]:
-        """A connection whose errors are classified. Any error or cancellation ends it, and its transaction."""
+        """Its errors are classified. Any error or cancellation ends it, and its transaction."""
         async with self._free:
             self._idle = [connection for connection in self._idle if not connection.is_closed()]
             connection = self._idle.pop() if self._idle else await connect(self._address, self._application)
