@@ -1,14 +1,8 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - pollers.yaml
-  - appliers.yaml
-patches:
-  - path: pod.yaml
-    target: {kind: Deployment}
-labels:
-  - pairs: {app.kubernetes.io/name: streamer}
-    includeSelectors: true
+  - deployments.yaml
+  - budgets.yaml
 # The generated name ends in a hash, so a changed config restarts the pods.
 configMapGenerator:
   - name: streamer

@@ -3,12 +3,10 @@ kind: Kustomization
 resources:
   - scrape.yaml
   - alerts.yaml
-labels:
-  - pairs: {app.kubernetes.io/name: streamer}
 configMapGenerator:
   - name: streamer-dashboard
     files: [streamer.json=dashboard.json]
-    options:
-      disableNameSuffixHash: true
-      # Grafana's sidecar loads the config maps that have this label.
-      labels: {grafana_dashboard: "1"}
+generatorOptions:
+  disableNameSuffixHash: true
+  # Grafana's sidecar loads the config maps that have this label.
+  labels: {grafana_dashboard: "1"}

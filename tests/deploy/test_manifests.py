@@ -1,5 +1,6 @@
 import json
 import subprocess
+from importlib.metadata import version
 
 import promql_parser
 import pytest
@@ -13,8 +14,11 @@ KUBERNETES = "1.33"
 
 @pytest.fixture(scope="module")
 def manifests():
-    built = subprocess.check_output([program("kubectl"), "kustomize", REPOSITORY / "deploy"])
-    return list(YAML(typ="safe").load_all(built))
+    """Folder by folder, since Debian 12's kubectl is too old to take a folder as a resource."""
+    yaml, deploy = YAML(typ="safe"), REPOSITORY / "deploy"
+    folders = yaml.load(deploy / "kustomization.yaml")["resources"]
+    built = [subprocess.check_output([program("kubectl"), "kustomize", deploy / each]) for each in folders]
+    return [manifest for text in built for manifest in yaml.load_all(text)]
 
 
 def of_kind(manifests, kind):
@@ -45,6 +49,14 @@ def test_every_pod_is_locked_down_budgeted_and_scraped(manifests):
         assert deployment["spec"]["selector"] in budgets
         assert monitor["spec"]["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
         assert monitor["spec"]["podMetricsEndpoints"][0]["port"] == container["ports"][0]["name"]
+
+
+def test_each_deployment_runs_its_side_on_the_generated_config(manifests):
+    maps = {manifest["metadata"]["name"] for manifest in of_kind(manifests, "ConfigMap")}
+    pods = [deployment["spec"]["template"]["spec"] for deployment in of_kind(manifests, "Deployment")]
+    assert sorted(pod["containers"][0]["args"] for pod in pods) == [["apply"], ["poll"]]
+    assert {pod["containers"][0]["image"] for pod in pods} == {f"streamer:{version('streamer')}"}
+    assert {pod["volumes"][0]["configMap"]["name"] for pod in pods} <= maps
 
 
 def test_alerts_and_panels_hold_valid_queries(manifests):
