@@ -6,6 +6,7 @@ from streamer.core.errors import ConfigError
 
 _PLACEHOLDER = "%%EIO_LAST_POLL%%"
 _BARE = re.compile(_PLACEHOLDER, re.IGNORECASE)
+_LIMIT = re.compile(r"\b(LIMIT \d+|FETCH (FIRST|NEXT) \d+ ROWS? ONLY)$", re.IGNORECASE)
 # As long as the placeholder and a single token in every dialect, so offsets carry over.
 _STAND_IN = "_" * 2 + "eio_last_poll" + "_" * 2
 
@@ -13,7 +14,7 @@ _STAND_IN = "_" * 2 + "eio_last_poll" + "_" * 2
 def split_query(sql: str, dialect: str | None) -> tuple[str, ...]:
     """The text between the placeholders, without a final semicolon. `dialect` is sqlglot's name for it."""
     import sqlglot  # takes a third of a second, and only queries need it
-    from sqlglot.tokens import TokenType
+    from sqlglot import TokenType
 
     try:
         tokens = sqlglot.tokenize(_BARE.sub(_STAND_IN, sql), read=dialect)
@@ -29,4 +30,8 @@ def split_query(sql: str, dialect: str | None) -> tuple[str, ...]:
         if token.text == _STAND_IN and _BARE.search(sql, token.start, token.end + 1):
             pieces.append(sql[start : token.start])
             start = token.end + 1
+    ending = " ".join(sql[token.start : token.end + 1] for token in tokens[-5:])
+    # It was a batch size. We page the query ourselves, and a limit that ended inside a tie would hide rows.
+    if pieces and (limit := _LIMIT.search(ending)):
+        del tokens[-len(limit[0].split()) :]
     return (*pieces, sql[start : tokens[-1].end + 1])

@@ -184,8 +184,6 @@ class Window:
 
     def settle(self, target: Mark) -> None:
         """All rows up to `target` have been sent."""
-        if self.rules.has_ties and not target.before and not self.is_gate_open:
-            self._owe_running_tick(target)
         self.settled = target
         numbers = list(self._segments)
         ends = [one.end for one in self._segments.values()]
@@ -195,11 +193,12 @@ class Window:
             done = len(ends) - ends[::-1].index(target) if target in ends else len(ends)
         self._forget(numbers[:done])
 
-    def _owe_running_tick(self, mark: Mark) -> None:
-        """The tick has outgrown the window. Its rows go on flowing, and it is sent again when it ends."""
-        end = self.rules.tick_end(mark.cursor)
-        if end is not None and self.is_tick_running(mark):
-            self.revisits.append(Revisit(mark.tick_start(), Mark(mark.values[:1]), end + self.rules.lookback))
+    def owe_running_tick(self, target: Mark) -> None:
+        """A tick that outgrew the window is sent again when it ends. Call this before `settled` enters it."""
+        if not self.rules.has_ties or target.before or self.is_gate_open or not self.is_tick_running(target):
+            return
+        due = (self.rules.tick_end(target.cursor) or 0) + self.rules.lookback
+        self.revisits.append(Revisit(target.tick_start(), Mark(target.values[:1]), due))
 
     def due_revisit(self) -> Revisit | None:
         return next((one for one in self.revisits if one.due <= self.writers.ended_until), None)

@@ -267,7 +267,7 @@ class Cursor:
         return True
 
     def _blocker(self) -> str | None:
-        """The oldest open transaction, once it keeps rows in the window for longer than the lookback would."""
+        """The oldest open transaction, once it holds rows in the window for longer than the lookback."""
         window = self._reader.window
         writers = window.writers
         is_old = writers.probed_at - writers.ended_until > window.rules.lookback

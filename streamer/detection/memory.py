@@ -49,9 +49,10 @@ class Scratch:
                 "Free some space in the temporary folder, or point TMPDIR at another.",
             ) from None
 
-    def close(self) -> None:
+    async def close(self) -> None:
         if self._connection:
-            self._connection.stop()
+            await self._connection.interrupt()
+            await self._connection.close()
 
 
 async def _open_scratch() -> aiosqlite.Connection:
@@ -188,7 +189,7 @@ class RowMemory:
             yield Rows(dict(zip(names, columns, strict=True)), len(rows))
 
     async def compact(self) -> None:
-        """Replace the deltas by their sum, once they are mostly outdated. A crash at any point loses nothing."""
+        """Replace the deltas by their sum, once they are mostly outdated. A crash loses nothing."""
         if (
             self._logged_rows <= 2 * self.rows + _SLACK_ROWS
             and len(self._entries) <= self.rows // 100 + _SLACK_ENTRIES

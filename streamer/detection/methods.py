@@ -19,7 +19,7 @@ def detector_for(stream: Stream, scratch: Scratch) -> Detector:
 
 def guarantee(plan: Plan) -> str:
     if plan.method == BY_RUN_TIME:
-        return "weaker: with no `column`, a row that commits late is missed, and one written during a run may repeat"
+        return "weaker: with no `column`, a late commit is missed, and a row written during a run may repeat"
     if plan.method == "diff":
         return "every insert, update and delete that stands at a pass, once"
     rows = "every new row" if plan.method == "increasing" else f"every row whose {plan.order[0]} moves"

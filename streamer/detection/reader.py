@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from streamer.core.events import Op
+from streamer.core.events import Change, Op
 from streamer.core.probe import Probe
 from streamer.core.rows import Rows
 from streamer.core.selection import Mark, Select, WrittenSince
@@ -73,18 +73,17 @@ class Reader:
         stream = self._stream
         is_new = self._plan.method == "increasing" and not stream.position.repeating
         op = op or ("c" if is_new else "r")
-        memory: Memory = {}
-        if rows is None or stream.silent:
-            changes = []
-        elif self._plan.sweeps:
-            changes, memory = await self._comparer.differences(rows, op, "u" if op == "c" else "r")
-        else:
-            rows, memory = await self._without_strays(rows)
-            changes = self._view.changes(op, rows)
+        changes, memory = await self._changes(rows, op) if rows and not stream.silent else ([], {})
         for number, segment in self.window.take_changes().items():
             memory[PART, number] = None if segment is None else segment.to_bytes()
         self.update(window=self.window.state())
         await stream.send(changes, memory)
+
+    async def _changes(self, rows: Rows, op: Op) -> tuple[list[Change], Memory]:
+        if self._plan.sweeps:
+            return await self._comparer.differences(rows, op, "u" if op == "c" else "r")
+        rows, memory = await self._without_strays(rows)
+        return self._view.changes(op, rows), memory
 
     async def _without_strays(self, rows: Rows) -> tuple[Rows, Memory]:
         """A row from the future was sent as a stray, before the clock and the cursor reached it."""
@@ -116,7 +115,8 @@ class Reader:
         window = self.window
         most = min(window.room, 2 * TAIL_ROWS)
         count = 0
-        async with self._pages(self.between(window.emitted, window.gate and window.gate.mark), most) as pages:
+        until = window.gate.mark if window.gate else None
+        async with self._pages(self.between(window.emitted, until), most) as pages:
             async for rows in pages:
                 count += len(rows)
                 window.emitted = self._advance(rows)
@@ -156,6 +156,7 @@ class Reader:
         return any(unseen)
 
     async def settle(self, target: Mark) -> None:
+        self.window.owe_running_tick(target)
         if await self.reread(self.window.settled, target, remember=False):
             self.window.settle(target)
             await self.send()

@@ -81,7 +81,7 @@ class Span:
     def strays(self) -> Select | None:
         if not self.is_known:
             return self._view.select()
-        empty = [IsNull(self.column.name)] if self.column.nullable else []
+        empty: list[Condition] = [IsNull(self.column.name)] if self.column.nullable else []
         conditions = (*empty, *map(Not, self._limits()))
         return self._view.select(AnyOf(conditions)) if conditions else None
 

@@ -56,16 +56,16 @@ class Round:
     once: bool  # leave nothing for later, however it is paced
     probe_age: float  # how old a shared probe may be
     stopping: asyncio.Event
-    asked: int = (
-        0  # how often a fresh look was asked for: with `once`, a pass begun before the last is too old
-    )
+    asked: int = 0  # how often a fresh look was asked for. A pass begun before the last is too old
 
 
 class Detector(Protocol):
     """A mechanism of detection on one stream. After an error it is spent."""
 
-    window_rows: int
     blocker: str | None
+
+    @property
+    def window_rows(self) -> int: ...
 
     async def load(self) -> None:
         """Take up the stream's stored state."""

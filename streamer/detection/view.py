@@ -42,7 +42,7 @@ class View:
         self._conditions = (UserSql(settings.where),) if settings.where else ()
         self._masks = {table.column(name, "mask").name: mask for name, mask in settings.mask.items()}
         self._deleted = table.column(settings.deleted, "deleted").name if settings.deleted else None
-        needed = [*key, *filter(None, [cursor and cursor.name, self._deleted])]
+        needed = [*key, *filter(None, [cursor.name if cursor else None, self._deleted])]
         if hidden := [name for name in needed if name in self._masks]:
             raise ConfigError(
                 f"`mask` names {listing(hidden)}, which the poller reads as a key, cursor or marker.",

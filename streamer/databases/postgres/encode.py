@@ -19,6 +19,7 @@ _NULL = b"\\N"
 _ORDINARY = bytes(range(0x20, 0x100)) + b"\t\n"
 _VERTICAL_TAB = re.compile(rb"(\\\\)|\\v")
 _JSON_NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[+-]\d+)?")
+_LIST = msgspec.json.Decoder(list[int | float | None])
 _BOOLEANS = {b"t": b"true", b"f": b"false", _NULL: b"null"}
 
 
@@ -84,11 +85,18 @@ def _strings_or_nulls(lines: bytes, suffix: bytes = b"") -> Cells:
 
 
 def _numbers(items: list[bytes]) -> Cells:
-    lines = b"\n".join(items)
-    others = lines.translate(None, b"0123456789.-\n")
-    if others.replace(_NULL, b"") or b"-0\n" in lines or items[-1] == b"-0":
+    lines = b",".join(items)
+    others = lines.translate(None, b"0123456789.-,")
+    if others.replace(_NULL, b"") or not _are_numbers(lines := lines.replace(_NULL, b"null"), len(items)):
         return Cells(list(map(_number, items)))
-    return Cells(lines.replace(_NULL, b"null").split(b"\n") if others else items)
+    return Cells(lines.split(b",") if others else items)
+
+
+def _are_numbers(listed: bytes, count: int) -> bool:
+    try:
+        return len(_LIST.decode(b"[%b]" % listed)) == count and b"-0," not in listed + b","
+    except msgspec.DecodeError:
+        return False
 
 
 def _number(item: bytes) -> bytes:

@@ -6,13 +6,14 @@ rather than claim the lease back, and when to take up the new position.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import aclosing, asynccontextmanager
 
 from streamer.core.errors import FencedError
 from streamer.ports.log import Log, Shelf
 from streamer.runtime.polling.tables import poller_address
 from streamer.runtime.task import Run
+from streamer.runtime.waiting import background, first_of
 
 _RENEW_EVERY = 3.0
 _LAPSES_AFTER = 10.0  # without a renewal, since the command may have been killed
@@ -31,39 +32,27 @@ async def holding(log: Log, poller: str) -> AsyncIterator[None]:
             await log.post(_note(poller), _HELD + b"%d" % time.time_ns())
 
     await log.post(_note(poller), _HELD + b"%d" % time.time_ns())
-    renewing = asyncio.create_task(renew())
     try:
-        yield
+        async with background(renew()):
+            yield
     finally:
-        renewing.cancel()
-        await asyncio.gather(renewing, return_exceptions=True)
         await log.post(_note(poller), b"released %d" % time.time_ns())
 
 
-async def heeding_holds(log: Log, poller: str, run: Run, work: Callable[[], Awaitable[None]]) -> None:
+async def heeding_holds(
+    log: Log, poller: str, run: Run, work: Callable[[], Coroutine[None, None, None]]
+) -> None:
     """Do `work` while there is no hold, and start it afresh after each."""
     lapsed = None
     while not run.stopping.is_set():
         note = await _read(log, poller)
         is_held = note is not None and note.startswith(_HELD) and note != lapsed
-        change = asyncio.create_task(_changed(log, poller, note))
-        working = asyncio.ensure_future(run.pause(_LAPSES_AFTER) if is_held else work())
         try:
-            await asyncio.wait([change, working], return_when=asyncio.FIRST_COMPLETED)
-            if not working.done():
-                change.result()
-                continue
-            working.result()
-            if not is_held:
-                return
-            lapsed = note
+            await first_of(run.pause(_LAPSES_AFTER) if is_held else work(), _changed(log, poller, note))
         except FencedError:
             if await _read(log, poller) == note:
                 raise
-        finally:
-            change.cancel()
-            working.cancel()
-            await asyncio.gather(change, working, return_exceptions=True)
+        lapsed = note
 
 
 async def _read(log: Log, poller: str) -> bytes | None:

@@ -38,8 +38,7 @@ async def claimed(
     try:
         yield Workplace(deployment, source, log, LeaseOutlet(poller, log, lease, on_commit), scratch)
     finally:
-        scratch.close()
-        await lease.close()
+        await asyncio.gather(scratch.close(), lease.close())
 
 
 class Shift:
