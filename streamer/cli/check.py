@@ -40,6 +40,10 @@ async def check(deployment: Deployment, as_json: bool) -> int:
         f"{kind} {name}": partial(_check_task, deployment, kind, name)
         for kind, name in deployment.config.all_tasks()
     } | {"log": partial(_check_log, deployment)}
+    if address := deployment.config.http:
+        from streamer.observe.server import check_address
+
+        checks["http"] = partial(check_address, address)
     results = await asyncio.gather(*(_checked(subject, work) for subject, work in checks.items()))
     findings = [
         {"subject": result.subject, "level": finding.level, "text": without_passwords(finding.text)}

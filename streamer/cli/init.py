@@ -106,7 +106,10 @@ def _choose_column(offer: Offer) -> Offer:
 
 def _without_password(url: str, variable: str) -> tuple[str, list[str]]:
     """The URL for the file, and the variables that it needs. One with references is the user's own choice."""
-    written = url if "${" in url else without_passwords(url, f"${{{variable}}}")
+    # In a message a space ends a URL. Here it may be part of the password.
+    spelled = url.replace(" ", "%20")
+    hidden = without_passwords(spelled, f"${{{variable}}}")
+    written = url if "${" in url or hidden == spelled else hidden
     return written, [variable] if written != url else []
 
 

@@ -119,11 +119,14 @@ def _outcome(report: Report) -> dict[str, object]:
     }
 
 
+def _counted(name: str, count: int) -> str:
+    words = name.replace("_", " ")
+    return f"{count} {words.removesuffix('s') if count == 1 else words}"
+
+
 def _describe(report: Report) -> str:
     others = {name: count for name, count in report.counts.items() if count}
-    counts = ", ".join(
-        f"{count} {name.replace('_', ' ')}" for name, count in ({"events": 0} | others).items()
-    )
+    counts = ", ".join(_counted(name, count) for name, count in ({"events": 0} | others).items())
     notes = [f"Table {table} failed: {error}" for table, error in report.failed_tables.items()]
     notes += [
         f"Table {table} is suspended. Once mended: `streamer resume {report.name}`."

@@ -16,6 +16,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from streamer.config.model import Address, Config
 from streamer.core.errors import StreamerError, UserError
+from streamer.core.findings import Finding
 from streamer.core.retry import Retry
 from streamer.observe.flows import page_data
 from streamer.observe.metrics import registry_of
@@ -136,12 +137,26 @@ async def _listen(runner: web.AppRunner, address: Address) -> None:
     try:
         await site.start()
     except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise UserError(
-                f"Port {address.port} on {address.host} is already in use.",
-                "Stop what holds it, or give this process another `http` address, such as with "
-                "`http: 127.0.0.1:${PORT:-8080}`.",
-            ) from None
-        cause = f"Cannot listen on {address.host}:{address.port}: {error.strerror}."
-        raise UserError(cause, "Give `http` an address of this machine.") from None
+        raise _cannot_listen(address, error) from None
     logger.info("serving", extra={"url": site.name})
+
+
+async def check_address(address: Address) -> list[Finding]:
+    """A port in use is only a warning, since the service that is being checked may be running."""
+    try:
+        (await asyncio.get_running_loop().create_server(asyncio.Protocol, *address)).close()
+    except OSError as error:
+        is_taken = error.errno == errno.EADDRINUSE
+        return [Finding("warning" if is_taken else "error", str(_cannot_listen(address, error)))]
+    return [Finding("ok", f"Port {address.port} on {address.host} is free.")]
+
+
+def _cannot_listen(address: Address, error: OSError) -> UserError:
+    if error.errno == errno.EADDRINUSE:
+        return UserError(
+            f"Port {address.port} on {address.host} is already in use.",
+            "Stop what holds it, or give this process another `http` address, such as with "
+            "`http: 127.0.0.1:${PORT:-8080}`.",
+        )
+    cause = f"Cannot listen on {address.host}:{address.port}: {error.strerror}."
+    return UserError(cause, "Give `http` an address of this machine.")
