@@ -21,6 +21,7 @@ need isql-fb firebird3.0-server firebird3.0-utils
 need chromium chromium
 need openssl openssl
 need git git
+need sqlite3 sqlite3
 need kubectl kubernetes-client
 [ -n "$missing" ] || exit 0
 
