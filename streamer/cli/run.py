@@ -68,7 +68,8 @@ async def _supervise(
         async with background(_show_progress(ran, once and sys.stderr.isatty())):
             await first_of(supervisor.run(), insisting.wait())
     summary = {"seconds": round(time.monotonic() - began, 3), "tasks": list(map(_outcome, ran))}
-    show(as_json, summary, "\n".join(map(_describe, ran)))
+    log_in_sight = once and sys.stdout.isatty() and sys.stderr.isatty()
+    show(as_json, summary, "\n".join(_describe(report, log_in_sight) for report in ran))
     if this_run.stopping.is_set():
         return 0
     return max(map(exit_status_of, supervisor.errors.values()), default=int(any(map(_needs_a_person, ran))))
@@ -124,7 +125,7 @@ def _counted(name: str, count: int) -> str:
     return f"{count} {words.removesuffix('s') if count == 1 else words}"
 
 
-def _describe(report: Report) -> str:
+def _describe(report: Report, log_in_sight: bool) -> str:
     others = {name: count for name, count in report.counts.items() if count}
     counts = ", ".join(_counted(name, count) for name, count in ({"events": 0} | others).items())
     notes = [f"Table {table} failed: {error}" for table, error in report.failed_tables.items()]
@@ -135,5 +136,5 @@ def _describe(report: Report) -> str:
     if report.counts["exceptions"]:
         notes.append("See the exceptions with `streamer exceptions list`.")
     if report.state is State.STOPPED:
-        notes.append(f"Stopped: {report.last_error}")
+        notes.append("Stopped, as told above." if log_in_sight else f"Stopped: {report.last_error}")
     return "\n  ".join([f"{report.kind} {report.name}: {counts}", *notes])

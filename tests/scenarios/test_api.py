@@ -40,7 +40,8 @@ async def test_every_kind_of_event_fits_the_schema(project, database):
     config = project.folder / "streamer.yaml"
     for change in (
         "CREATE TABLE items (id int PRIMARY KEY, name text); INSERT INTO items VALUES (1, 'a'), (2, 'b')",
-        "INSERT INTO items VALUES (3, NULL); UPDATE items SET name = 'z' WHERE id = 1; DELETE FROM items WHERE id = 2",
+        "INSERT INTO items VALUES (3, NULL); UPDATE items SET name = 'z' WHERE id = 1;"
+        "DELETE FROM items WHERE id = 2",
     ):
         await database.execute(change)
         await streamer.run(config, once=True)
