@@ -175,7 +175,8 @@ async def test_many_rows_with_one_timestamp_arrive_and_leave_no_memory(postgres,
 async def test_the_hosts_zone_does_not_touch_zoneless_times(postgres, poll, monkeypatch):
     stamps = ["2025-03-09T02:30:00", "2025-11-02T01:30:00"]
     await postgres.execute(
-        f"CREATE TABLE t (id serial PRIMARY KEY, at timestamp); INSERT INTO t (at) VALUES ('{stamps[0]}'), ('{stamps[1]}')"
+        f"CREATE TABLE t (id serial PRIMARY KEY, at timestamp); "
+        f"INSERT INTO t (at) VALUES ('{stamps[0]}'), ('{stamps[1]}')"
     )
     with monkeypatch.context() as patch:
         patch.setenv("TZ", "America/Chicago")
@@ -264,7 +265,8 @@ async def test_a_cursor_with_no_index_works_and_check_gives_the_statement(databa
     "query",
     [
         "SELECT * FROM t WHERE id > 0 ORDER BY id DESC;",
-        "-- it's %%EIO_LAST_POLL%%\nWITH n AS (SELECT * FROM t WHERE at >= '%%eio_last_poll%%') SELECT * FROM n",
+        "-- it's %%EIO_LAST_POLL%%\nWITH n AS (SELECT * FROM t WHERE at >= '%%eio_last_poll%%') "
+        "SELECT * FROM n",
         "SELECT * FROM t WHERE at > %%EIO_LAST_POLL%% OR at > '%%EIO_LAST_POLL%%' -- the end",
         "SELECT * FROM t WHERE at > '%%EIO_LAST_POLL%%' AND length('a %%EIO_LAST_POLL%%') = 19",
         "SELECT * FROM t WHERE at >= '%%EIO_LAST_POLL%%' ORDER BY at, id LIMIT 3",
@@ -274,8 +276,8 @@ async def test_a_cursor_with_no_index_works_and_check_gives_the_statement(databa
 async def test_a_query_is_polled_as_safely_as_a_table(database, poll, query):
     await database.execute(
         "CREATE TABLE t (id int PRIMARY KEY, at timestamp); CREATE VIEW v AS SELECT * FROM t;"
-        "INSERT INTO t VALUES (1, '2026-01-01 10:00:01'), (2, '2026-01-01 10:00:02'), (5, '2026-01-01 10:00:03'),"
-        "(6, '2026-01-01 10:00:04')"
+        "INSERT INTO t VALUES (1, '2026-01-01 10:00:01'), (2, '2026-01-01 10:00:02'),"
+        "(5, '2026-01-01 10:00:03'), (6, '2026-01-01 10:00:04')"
     )
     polling = poll(database, **{**QUERY, "query": query}, detect="timestamp", lookback=0)
 
@@ -287,7 +289,8 @@ async def test_a_query_is_polled_as_safely_as_a_table(database, poll, query):
 async def test_a_limit_that_ends_inside_a_tie_hides_no_row(database, poll):
     await database.execute(
         "CREATE TABLE t (id int PRIMARY KEY, at timestamp);"
-        "INSERT INTO t VALUES (1, '2026-01-01 10:00:01'), (2, '2026-01-01 10:00:01'), (3, '2026-01-01 10:00:01')"
+        "INSERT INTO t VALUES (1, '2026-01-01 10:00:01'), (2, '2026-01-01 10:00:01'),"
+        "(3, '2026-01-01 10:00:01')"
     )
     polling = poll(
         database, **{**QUERY, "query": QUERY["query"] + " ORDER BY at, id LIMIT 2"}, detect="timestamp"
@@ -327,7 +330,8 @@ async def test_a_join_with_an_unclear_cursor_gets_its_columns_listed(database, p
 
 async def test_a_key_that_is_not_unique_is_refused(database, poll):
     await database.execute(
-        "CREATE TABLE t (id int, at timestamp); INSERT INTO t VALUES (1, '2026-01-01 10:00:00'), (1, '2026-01-01 10:00:00')"
+        "CREATE TABLE t (id int, at timestamp);"
+        "INSERT INTO t VALUES (1, '2026-01-01 10:00:00'), (1, '2026-01-01 10:00:00')"
     )
 
     with pytest.raises(ConfigError, match="Set `key`"):

@@ -30,7 +30,7 @@ class Transaction:
 
 
 class World:
-    """Like PostgreSQL, it stamps a row with its transaction's start, and gives out ids as rows are written."""
+    """Like PostgreSQL, it stamps a row with its transaction's start, and numbers rows as they come."""
 
     def __init__(self, random, tick, updates):
         self.random = random
