@@ -11,6 +11,7 @@ from streamer.core.names import TableName
 from streamer.core.probe import Probe
 from streamer.core.rows import Rows
 from streamer.core.selection import Relation, Select
+from streamer.ports.writer import SourceWriter
 
 PAGE_BYTES = 1 << 20
 
@@ -60,5 +61,8 @@ class Source(Protocol):
 
         It ends normally only if every row was read, and leaves no transaction open.
         """
+
+    async def writer(self) -> SourceWriter:
+        """The same one each time. A source that cannot be written raises `read_only`."""
 
     async def close(self) -> None: ...

@@ -18,6 +18,7 @@ from streamer.databases.postgres import catalog, encode
 from streamer.databases.postgres.connection import Address, Pool
 from streamer.databases.postgres.probe import READER, Activity, query_facts, read_activity, table_facts
 from streamer.databases.postgres.statement import PostgresStatement
+from streamer.databases.postgres.writer import PostgresWriter
 from streamer.ports.source import PAGE_BYTES, About, CursorFacts
 
 _CONNECTIONS = 8
@@ -32,6 +33,7 @@ class PostgresSource:
     def __init__(self, url: str) -> None:
         self._address = Address(url)
         self._pool = Pool(self._address, READER, _CONNECTIONS)
+        self._writer = PostgresWriter(self._address)
         self._probing = asyncio.Lock()
         self._activity: Activity | None = None
         self._counters: dict[str, frozenset[int]] = {}
@@ -124,7 +126,11 @@ class PostgresSource:
                 await pages.put(rest)
             await pages.put(None)
 
+    async def writer(self) -> PostgresWriter:
+        return self._writer
+
     async def close(self) -> None:
+        await self._writer.close()
         self._pool.close()
 
 

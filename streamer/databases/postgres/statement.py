@@ -30,7 +30,7 @@ class PostgresStatement(Statement):
             return "NULL"
         if column.kind is Kind.BYTES and not column.array:
             return f"decode({quote_text(value)}, 'base64')"
-        text = _array_literal(value) if isinstance(value, list) else str(value)
+        text = array_literal(value) if isinstance(value, list) else str(value)
         if "\0" in text:
             raise ConfigError(f"PostgreSQL cannot hold the NUL in {text!r}.", "Remove that character.")
         return quote_text(text)
@@ -63,7 +63,7 @@ class PostgresStatement(Statement):
         return f"age({self.column('xmin')}) <= age('{int(version) % 2**32}'::xid)"
 
 
-def _array_literal(value: Value) -> str:
+def array_literal(value: Value) -> str:
     if isinstance(value, list):
-        return "{" + ",".join(map(_array_literal, value)) + "}"
+        return "{" + ",".join(map(array_literal, value)) + "}"
     return "NULL" if value is None else '"' + str(value).replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import assert_never
 
 from streamer.core.rows import Value
-from streamer.core.schema import Column
+from streamer.core.schema import Column, TableSchema
 from streamer.core.selection import (
     AnyOf,
     Compare,
@@ -53,8 +53,8 @@ class Statement(ABC):
         """Qualified, so that ORDER BY never means an output expression of the same name."""
         return f"{self.name(self.relation.schema.table)}.{self.name(name)}"
 
-    def table(self) -> str:
-        schema = self.relation.schema
+    def table(self, other: TableSchema | None = None) -> str:
+        schema = other or self.relation.schema
         return ".".join(self.name(part) for part in (schema.namespace, schema.table) if part)
 
     def select(self, select: Select) -> str:

@@ -19,6 +19,7 @@ from streamer.core.template import split_query
 from streamer.databases.sqlite import catalog
 from streamer.databases.sqlite.connection import classified, connect, quote_name
 from streamer.databases.sqlite.statement import SqliteStatement, cells_of
+from streamer.databases.sqlite.writer import SqliteWriter
 from streamer.ports.source import PAGE_BYTES, About, CursorFacts
 
 _FIRST_FETCH = 64
@@ -31,6 +32,7 @@ WHERE i.seqno = 0 AND NOT l.partial
 class SqliteSource:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._writer = SqliteWriter(path)
         self._idle: list[aiosqlite.Connection] = []
         self._file: tuple[int, int] | None = None
         self._probing = asyncio.Lock()
@@ -142,7 +144,11 @@ class SqliteSource:
                     break
                 count = max(1, min(count * 16, count * PAGE_BYTES // size))
 
+    async def writer(self) -> SqliteWriter:
+        return self._writer
+
     async def close(self) -> None:
+        await self._writer.close()
         idle = [*self._idle, *filter(None, [self._watcher])]
         self._idle, self._watcher = [], None
         await asyncio.gather(*(connection.close() for connection in idle))

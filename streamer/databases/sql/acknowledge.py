@@ -1,0 +1,118 @@
+"""A queue's write as SQL, and a way to carry it out that needs no row versions."""
+
+from collections.abc import Collection, Sequence
+from typing import Protocol, TypeVar
+
+from streamer.core.errors import StreamerError, TableError
+from streamer.core.queues import Acknowledgement, Write
+from streamer.core.rows import Rows
+from streamer.core.selection import AnyOf, Compare, Condition, In, IsNull, Not, Relation, Select
+from streamer.databases.sql.select import Statement
+
+S = TypeVar("S", bound=Statement)
+
+_ROWS_A_STATEMENT = 1000
+
+
+class Transaction(Protocol[S]):
+    """An open transaction that may write."""
+
+    def statement(self, relation: Relation) -> S: ...
+
+    async def lock(self, select: Select) -> Rows:
+        """The rows as `Source.read` gives them. Nobody else can change them before the commit."""
+
+    async def execute(self, statement: S, sql: str) -> int:
+        """The number of rows written. `statement` spelled `sql`, and holds its parameters."""
+
+
+async def acknowledge(
+    transaction: Transaction[S], how: Acknowledgement, receipts: Rows, generated: Collection[str] = ()
+) -> list[int]:
+    """Lock the rows, read them again, and write to those that are as they were.
+
+    `generated` are the archive's columns that take no value.
+    """
+    missed = []
+    for start in range(0, len(receipts), _ROWS_A_STATEMENT):
+        places = range(start, min(start + _ROWS_A_STATEMENT, len(receipts)))
+        some = receipts.take(places)
+        found = await transaction.lock(Select(how.relation, how.columns, (_located(how, some),)))
+        present = set(how.receipts(found).objects())
+        matches = [receipt in present for receipt in some.objects()]
+        missed += [place for place, matched in zip(places, matches, strict=True) if not matched]
+        if unchanged := [index for index, matched in enumerate(matches) if matched]:
+            await _write(transaction, how, some.take(unchanged), generated)
+    return missed
+
+
+def _located(how: Acknowledgement, receipts: Rows) -> Condition:
+    names = tuple(column.name for column in how.locator)
+    return In(names, list(zip(*(receipts.columns[name].values() for name in names), strict=True)))
+
+
+async def _write(
+    transaction: Transaction[S], how: Acknowledgement, receipts: Rows, generated: Collection[str]
+) -> None:
+    write, located = how.write, _located(how, receipts)
+    if write.archive:
+        statement = transaction.statement(how.relation)
+        origin = f"{statement.table()} WHERE {statement.condition(located)}"
+        await transaction.execute(statement, archiving(statement, write, origin, generated))
+    statement = transaction.statement(how.relation)
+    sql = f"{verb(statement, write)} WHERE {statement.condition(located)}{unless_set(statement, write)}"
+    if await transaction.execute(statement, sql) < len(receipts):
+        raise no_effect(write)
+
+
+def verb(statement: Statement, write: Write) -> str:
+    if write.flag is None:
+        return f"DELETE FROM {statement.table()}"
+    name, value = write.flag
+    assignment = f"{statement.name(name)} = {statement.value(statement.columns[name], value)}"
+    return f"UPDATE {statement.table()} SET {assignment}"
+
+
+def unless_set(statement: Statement, write: Write) -> str:
+    """`value` and `set` may be two spellings of one value, such as 1 and 1.0. That must show as no effect."""
+    if write.flag is None or write.flag[1] is None:
+        return ""
+    name, value = write.flag
+    return " AND " + statement.condition(AnyOf((IsNull(name), Not(Compare(name, "=", value)))))
+
+
+def archiving(
+    statement: Statement, write: Write, origin: str, generated: Collection[str], option: str = ""
+) -> str:
+    assert write.archive
+    names = {write.archive.column(name).name: name for name in write.table.names}
+    copied = {theirs: ours for theirs, ours in names.items() if theirs not in generated}
+    return (
+        f"INSERT INTO {statement.table(write.archive)} ({_listed(statement, list(copied))}) {option} "
+        f"SELECT {_listed(statement, list(copied.values()))} FROM {origin}"
+    )
+
+
+def _listed(statement: Statement, names: Sequence[str]) -> str:
+    return ", ".join(map(statement.name, names))
+
+
+def no_effect(write: Write) -> TableError:
+    return TableError(
+        f"{_doing(write)} had no effect, so they would be sent for ever.",
+        "Look for a trigger, rule or row security policy that cancels the write"
+        + (", and check that `set` differs from `value`." if write.flag else "."),
+    )
+
+
+def refused(write: Write, error: StreamerError) -> TableError:
+    """For a fault in the data or the table, at start or later."""
+    return TableError(
+        f"{_doing(write)} is refused: {error.cause.rstrip('.')}.",
+        f"It needs {write.grants}, and no constraint may forbid it. The rows stay where they are.",
+    )
+
+
+def _doing(write: Write) -> str:
+    action = "Flagging" if write.flag else "Archiving" if write.archive else "Deleting"
+    return f"{action} sent rows of {write.table.qualified_name}"

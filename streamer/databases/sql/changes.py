@@ -1,0 +1,53 @@
+"""A change table as the relation that `Changes` promises."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from streamer.core.capture import Capture, Changes
+from streamer.core.queues import Acknowledgement
+from streamer.core.selection import Relation
+
+SIDES = ("old", "new")
+
+
+def changes_of(
+    capture: Capture,
+    how: Acknowledgement,
+    where: str | None,
+    *,
+    origin: str,
+    name: Callable[[str], str],
+    value: Callable[[str, str], str],
+) -> Changes:
+    """`origin` calls the change table `c`. `value` spells a column of a side, and `name` quotes."""
+    stored = how.relation.schema
+    own = [stored.column(one) for one in (*how.finders, "format")]
+    outputs = [f"c.{name(column.name)}" for column in own]
+    outputs.append(f"{_op(capture, where, name, value)} AS op")
+    columns = [*own, stored.column("op")]
+    for side in SIDES:
+        for original, column in capture.side(side).items():
+            outputs.append(f"{value(side, original)} AS {column.name}")
+            columns.append(column)
+    schema = msgspec.structs.replace(stored, columns=tuple(columns), key=())
+    return Changes(Relation(schema, False, (f"SELECT {', '.join(outputs)} FROM {origin}",)), how)
+
+
+def _op(
+    capture: Capture, where: str | None, name: Callable[[str], str], value: Callable[[str, str], str]
+) -> str:
+    if where is None:
+        return "c.op"
+
+    def meets(side: str) -> str:
+        row = ", ".join(f"{value(side, one)} AS {name(one)}" for one in capture.table.names)
+        return f"EXISTS (SELECT 1 FROM (SELECT {row}) AS {name(capture.table.table)} WHERE (\n{where}\n))"
+
+    was, now = map(meets, SIDES)
+    return (
+        f"CASE WHEN c.op IN ('r', 'c') THEN CASE WHEN {now} THEN c.op ELSE '-' END "
+        f"WHEN c.op = 'd' THEN CASE WHEN {was} THEN 'd' ELSE '-' END "
+        f"WHEN c.op <> 'u' THEN c.op WHEN {was} THEN CASE WHEN {now} THEN 'u' ELSE 'd' END "
+        f"WHEN {now} THEN 'c' ELSE '-' END"
+    )
