@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -94,7 +94,7 @@ class Deployment:
         if settings.connection is None:
             raise ConfigError(f"Applier {name!r} has no `connection`, so it has no tables to work on.")
         target = self.target(settings.connection)
-        return Applier(name, settings, target, self.log, self.config.name, self.config.retry_of(settings))
+        return Applier(name, settings, target, self.log, partial(self.config.retry_of, settings))
 
     def task(self, kind: Kind, name: str) -> Task:
         if kind == "poller":

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from streamer.core.errors import OffsetGoneError
+
 Headers = list[tuple[str, bytes]]
 
 DEAD_LETTERS_SUFFIX = ".dead-letters"
@@ -42,3 +44,14 @@ class Fetched:
     headers: Sequence[Headers] | None  # None where no record has any
     next_offset: int  # where reading goes on: past transaction markers and aborted records too
     appended_at: float  # of the last record, in seconds since 1970; 0 if there is none
+
+
+def offset_gone(partition: Partition, offset: int, extent: Extent) -> OffsetGoneError:
+    where = f"Partition {partition.number} of topic {partition.topic!r}"
+    if offset < extent.first:
+        return OffsetGoneError(
+            f"{where} now starts at offset {extent.first}: retention removed the unread offset {offset}."
+        )
+    return OffsetGoneError(
+        f"{where} ends at offset {extent.end}, before offset {offset}: the topic was deleted or created anew."
+    )

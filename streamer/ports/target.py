@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from streamer.core.apply.kept import Kept, Search, Status
-from streamer.core.apply.policy import Group, Tally
+from streamer.core.apply.policy import Tally
 from streamer.core.apply.progress import Progress, Standing
 from streamer.core.apply.shape import Provenance
 from streamer.core.apply.table import TargetTable, Write
@@ -37,22 +37,28 @@ class Transaction(Protocol):
 
     async def halt(self, stream: str, table: str, reason: str) -> None: ...
 
-    async def lift(self, stream: str, cleared: Sequence[Group]) -> None:
-        """End a halt, and set these counts to zero."""
+    async def lift(self, stream: str) -> None:
+        """End a halt."""
 
     async def keep(self, events: Sequence[Kept]) -> None:
         """Store them, with ids that rise in this order."""
 
     async def find(self, search: Search) -> list[Kept]: ...
 
-    async def unsettled(self, limit: int) -> list[tuple[str, str]]:
-        """The stream and row key of parked events and open exceptions, `limit` of each at most."""
+    async def kept_keys(self, status: Status, topic: str, limit: int) -> list[str]:
+        """The row keys of a topic's parked events or open exceptions, `limit` at most."""
+
+    async def first_parked(self, stream: str, row_keys: Sequence[str]) -> dict[str, int]:
+        """Those of the keys that have parked events, each with the lowest id."""
 
     async def census(self) -> Mapping[tuple[Status, Partition], int]:
         """How many events are parked, and how many exceptions are open."""
 
     async def revise(self, exceptions: Sequence[Kept]) -> None:
-        """Store their status, columns and message."""
+        """Store their status, fault, message and overwritten columns."""
+
+    async def clear(self, stream: str) -> None:
+        """The table was emptied: supersede its open exceptions, and drop its parked events."""
 
     async def unpark(self, ids: Sequence[int]) -> None: ...
 

@@ -81,7 +81,7 @@ class Binder:
         places, ops, rows, rowless = [], [], [], []
         for place, event in zip(stretch.places, stretch.events, strict=True):
             if isinstance(event, Unreadable):
-                rowless.append(refusal(place, DataError(event.reason, "22032")))
+                rowless.append(refusal(place, event.error))
                 continue
             if event.op == "t":
                 rowless.append(Change(place, "t", ""))

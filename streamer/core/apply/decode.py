@@ -1,5 +1,6 @@
 """A page of records becomes stretches of events that share a source table and a schema."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -9,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from streamer.core.errors import DataError
 from streamer.core.records import Headers
 from streamer.core.schema import SCHEMA_ID_HEADER
 
@@ -44,6 +46,10 @@ class Event(msgspec.Struct, gc=False):
 class Unreadable(Event):
     reason: str = ""
 
+    @property
+    def error(self) -> DataError:
+        return DataError(self.reason, "22032")
+
 
 class _WrappedKey(msgspec.Struct, forbid_unknown_fields=True):
     payload: Row
@@ -68,6 +74,12 @@ class Page:
     values: Sequence[bytes | None]
     headers: Sequence[Headers] | None
 
+    def from_place(self, start: int) -> "Page":
+        if not start:
+            return self
+        headers = self.headers and self.headers[start:]
+        return Page(self.topic, self.offsets[start:], self.keys[start:], self.values[start:], headers)
+
 
 @dataclass(frozen=True, slots=True)
 class Stretch:
@@ -75,6 +87,10 @@ class Stretch:
     schema: bytes | None  # a Kafka Connect schema
     places: Sequence[int]  # of each event's record in the page
     events: Sequence[Event]
+
+    def from_place(self, place: int) -> "Stretch":
+        start = bisect_left(self.places, place)
+        return Stretch(self.source, self.schema, self.places[start:], self.events[start:])
 
 
 def key_of(record_key: bytes | None) -> tuple[Row, bytes | None]:

@@ -7,8 +7,11 @@ from datetime import datetime
 from enum import StrEnum
 from itertools import groupby
 
+import msgspec
+
 from streamer.core.apply.bind import Change
 from streamer.core.apply.decode import DELETES, Page, PageDecoder, Source, Stretch
+from streamer.core.names import match_name
 from streamer.core.records import Headers, Partition
 
 
@@ -33,11 +36,12 @@ class Kept:
     headers: Headers
     source: Source
     row_key: str  # `Change.key`
-    columns: tuple[str, ...]  # those that no later change has written, and that a replay may write
+    columns: tuple[str, ...]  # those that it would write, the key's first
     fault: str
     sqlstate: str
     message: str
     id: int = 0  # given when it is stored; later ones are higher
+    overwritten: tuple[str, ...] = ()  # the columns, key aside, that later changes have written
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,22 @@ def reread(kept: Sequence[Kept]) -> tuple[Page, list[Stretch]]:
     return page, stretches
 
 
-def overtaken(exceptions: Iterable[tuple[int, Kept]], applied: Iterable[Change]) -> Iterator[Kept]:
+def still_due(stretch: Stretch, kept: Sequence[Kept]) -> Stretch:
+    """Reread exceptions, without the fields that later changes have written."""
+    events = []
+    for place, event in zip(stretch.places, stretch.events, strict=True):
+        if (overwritten := kept[place].overwritten) and event.after:
+            after = {
+                field: value for field, value in event.after.items() if not match_name(field, overwritten)
+            }
+            event = msgspec.structs.replace(event, after=after)
+        events.append(event)
+    return Stretch(stretch.source, stretch.schema, stretch.places, events)
+
+
+def overtaken(
+    exceptions: Iterable[tuple[int, Kept]], applied: Iterable[Change], key: Sequence[str]
+) -> Iterator[Kept]:
     """Take from each open exception what later changes wrote, and yield it if that changed it.
 
     An exception comes with its place in the page; only changes at higher places are later.
@@ -85,8 +104,8 @@ def overtaken(exceptions: Iterable[tuple[int, Kept]], applied: Iterable[Change])
         later = [change for change in by_key.get(exception.row_key, ()) if change.place > place]
         if not later:
             continue
-        written = {name for change in later for name in change.names}
-        exception.columns = tuple(name for name in exception.columns if name not in written)
-        if not exception.columns or any(change.op in DELETES for change in later):
+        written = {name for change in later for name in change.names}.union(exception.overwritten)
+        exception.overwritten = tuple(sorted(written.difference(key)))
+        if written.issuperset(exception.columns) or any(change.op in DELETES for change in later):
             exception.status = Status.SUPERSEDED
         yield exception

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from streamer.core.errors import DataError, TruncationError
@@ -27,7 +28,7 @@ class Action(StrEnum):
 
 
 HALTS = frozenset({Action.SUSPEND, Action.STOP})
-_MENDS = frozenset({Action.INSERT, Action.UPDATE})
+MENDS = frozenset({Action.INSERT, Action.UPDATE})
 
 # Escalation counts faults in these groups. Truncations belong to none.
 Group = Literal["conflicts", "data_errors", "table_errors"]
@@ -53,6 +54,15 @@ class Policy:
     table_retries: int = 3
     constraint_wait: float = 300.0
 
+    @cached_property
+    def may_stop(self) -> bool:
+        return Action.STOP in {*self.actions.values(), *(action for _, action in self.escalations.values())}
+
+    def for_replay(self) -> "Policy":
+        """A person is at work on events that were counted before, so nothing halts, escalates or waits."""
+        actions = {fault: Action.LOG if action in HALTS else action for fault, action in self.actions.items()}
+        return Policy(actions, constraint_wait=0)
+
     def escalation(self, fault: Fault, tally: Tally) -> Escalation | None:
         """The escalation that one more such fault reaches. `tally` counts the table's earlier ones."""
         group = GROUPS.get(fault)
@@ -67,7 +77,7 @@ class Policy:
 
     def mended(self, tally: Tally) -> frozenset[Fault]:
         """The conflicts that another kind of write would resolve, were they the next."""
-        return frozenset(fault for fault in self.actions if self.action_for(fault, tally) in _MENDS)
+        return frozenset(fault for fault in self.actions if self.action_for(fault, tally) in MENDS)
 
     def after_table_error(self, failures: int, tally: Tally) -> Action | None:
         """What follows this many failures in a row. None means another try."""

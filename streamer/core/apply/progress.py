@@ -40,7 +40,7 @@ class Progress(Stored, frozen=True):
     next_offset: int
     witnesses: tuple[tuple[int, str], ...] = ()  # the offsets and checksums of the last few records
     source: Source = Source()  # of the last event
-    holds: dict[str, Hold] = {}
+    holds: dict[str, Hold] = msgspec.field(default_factory=dict)
 
     @property
     def oldest_needed(self) -> int:
@@ -49,6 +49,10 @@ class Progress(Stored, frozen=True):
     def resume_point(self, halted: Collection[str]) -> Hold:
         holds = (hold for stream, hold in self.holds.items() if stream not in halted)
         return min([Hold(self.next_offset, self.source), *holds], key=lambda hold: hold.offset)
+
+    def read_from(self, wanted: int, first_in_log: int) -> int:
+        """Early enough to see the witnesses, if the log still has them."""
+        return min(wanted, max(self.witnesses[0][0], first_in_log)) if self.witnesses else wanted
 
     def due_from(self, stream: str) -> int:
         return self.holds[stream].offset if stream in self.holds else self.next_offset
@@ -79,11 +83,9 @@ class Progress(Stored, frozen=True):
         Compaction may have removed a witness, but it never changes one or puts a record between two.
         """
         seen = dict(self.witnesses)
-        return any(
-            seen.get(offset) != _checksum(page, place)
-            for place, offset in enumerate(page.offsets)
-            if self.witnesses[0][0] <= offset < self.next_offset
-        )
+        ends = (min(seen, default=self.next_offset), self.next_offset)
+        places = range(*(bisect_left(page.offsets, offset) for offset in ends))
+        return any(seen.get(page.offsets[place]) != _checksum(page, place) for place in places)
 
 
 def _checksum(page: Page, place: int) -> str:

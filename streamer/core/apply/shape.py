@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from operator import attrgetter
 
 import msgspec
 
-from streamer.core.apply.decode import Row
+from streamer.core.apply.bind import is_valid_name
+from streamer.core.apply.decode import Page, Stretch, key_of
 from streamer.core.apply.table import Strictness, TargetTable
 from streamer.core.apply.values import fraction_digits
 from streamer.core.errors import DataError, TableError, listing
@@ -24,6 +26,7 @@ _JSON_KINDS: dict[type, tuple[Kind, str]] = {
     dict: (Kind.JSON, "jsonb"),
     list: (Kind.JSON, "jsonb"),
 }
+_AFTER = attrgetter("after")
 _CATALOGS = ("pg_", "information_schema", "performance_schema")
 
 
@@ -98,12 +101,37 @@ def keyed(table: TargetTable, configured: Sequence[str] | None, sent: Sequence[s
     return replace(table, schema=msgspec.structs.replace(table.schema, key=key), strictness=strictness)
 
 
-def inferred_columns(rows: Sequence[Row], fields: Iterable[str]) -> list[Column]:
-    """By the JSON kind of each field's first value. A field that has only been null has no kind yet."""
-    firsts = (
-        (field, next((row[field] for row in rows if row.get(field) is not None), None)) for field in fields
-    )
-    return [Column(field, *_JSON_KINDS[type(value)]) for field, value in firsts if value is not None]
+def lacks_columns(table: TargetTable, sent: TableSchema, stretch: Stretch) -> bool:
+    """Whether the events have a field that no column matches. It is quick where there is none."""
+    rows = list(filter(None, map(_AFTER, stretch.events)))
+    fields: Iterable[str] = sent.names
+    if max(map(len, rows), default=0) > len(sent.columns):
+        unknown = {field for field in set().union(*rows) if _is_new(field, table)}
+        fields = [*fields, *(field for field in unknown if any(row.get(field) is not None for row in rows))]
+    return bool(rows) and any(_is_new(field, table) for field in fields)
+
+
+def missing_columns(
+    table: TargetTable | None, sent: TableSchema, page: Page, stretch: Stretch
+) -> list[tuple[int, Column]]:
+    """The columns that the events need, each with the first place that needs it.
+
+    A field that no schema describes goes by the JSON kind of its first value, so it waits for one.
+    """
+    found = {column.name: (stretch.places[0], column) for column in sent.columns}
+    for place, event in zip(stretch.places, stretch.events, strict=True):
+        row = event.after or ({} if table else event.before) or {}
+        for field, value in (row if table else row | key_of(page.keys[place])[0]).items():
+            if value is not None and field not in found:
+                found[field] = place, Column(field, *_JSON_KINDS[type(value)])
+    return [entry for field, entry in found.items() if _is_new(field, table)]
+
+
+def _is_new(field: str, table: TargetTable | None) -> bool:
+    """A field that cannot name a column is its event's fault, not the table's."""
+    if table is None:
+        return is_valid_name(field, TargetTable.longest_name)
+    return match_name(field, table.columns) is None and is_valid_name(field, table.longest_name)
 
 
 def widened(table: TargetTable, earlier: TableSchema, sent: TableSchema) -> list[Column]:

@@ -135,7 +135,7 @@ def _is_padding(text: str, column: Column) -> bool:
 
 
 def _untyped(value: Any, column: Column, is_alike: bool) -> Any:
-    """SQLite stores what it is given, but turns a number, or text that reads as one, into its column's type."""
+    """SQLite stores what it is given, but converts a number, or text that reads as one, by its column."""
     if isinstance(value, bytes | bool):
         return value
     if column.kind is Kind.TEXT:

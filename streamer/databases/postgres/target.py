@@ -35,6 +35,9 @@ SELECT pg_terminate_backend(pid) FROM pg_stat_activity, streamer_offsets AS held
 WHERE backend_xid = held.xmax AND usename = current_user AND application_name = '{_APPLICATION}'
   AND pid <> pg_backend_pid() AND applier = ? AND topic = ? AND topic_partition = ?
 """
+_MAY_WRITE = """
+SELECT bool_and(has_table_privilege(?, verb)) FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) verb
+"""
 _FACTS = """
 SELECT split_part(current_setting('server_version'), ' ', 1), current_user::text, current_schema()::text,
        current_setting('transaction_read_only') = 'on', has_schema_privilege(current_schema(), 'CREATE'),
@@ -92,11 +95,11 @@ class PostgresTarget:
             return await target_tables.describe(transaction.connection, table)
 
     async def may_write(self, table: TargetTable) -> bool:
-        sql = "SELECT bool_and(has_table_privilege(?, verb)) FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) verb"
         async with self._transaction() as transaction:
-            return bool(
-                (await transaction.fetch(sql, qualified(table.name.namespace, table.name.name)))[0][0]
+            ((may_write,),) = await transaction.fetch(
+                _MAY_WRITE, qualified(table.name.namespace, table.name.name)
             )
+        return bool(may_write)
 
     async def create(self, table: TableName, like: TableSchema) -> None:
         async with self._changing_tables() as connection:

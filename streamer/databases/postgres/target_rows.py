@@ -115,7 +115,8 @@ class _Statements:
         checks = (
             f"array_in({_text(number)}::cstring, {self._dialect.types[name]}) IS NULL"
             if name in self._dialect.types
-            else f"(SELECT count(cell::{self._dialect.casts[name]}) FROM unnest({_text(number)}::text[]) cell)"
+            else f"(SELECT count(cell::{self._dialect.casts[name]}) "
+            f"FROM unnest({_text(number)}::text[]) cell)"
             for number, name in enumerate(self._names, 1)
         )
         return f"SELECT {', '.join(checks)}"
@@ -139,7 +140,8 @@ class _Statements:
         )
 
     def _reaching(self, change: str) -> str:
-        return f"WITH done AS ({change} WHERE {self._match()} RETURNING given.place) SELECT array_agg(place) FROM done"
+        done = f"{change} WHERE {self._match()} RETURNING given.place"
+        return f"WITH done AS ({done}) SELECT array_agg(place) FROM done"
 
     def _insert(self) -> str:
         key = ", ".join(map(quote_name, self._key))
@@ -157,7 +159,8 @@ class _Statements:
         # RETURNING cannot name the given rows, so their keys are looked up among the inserted ones.
         size = len(self._key)
         return (
-            f"WITH done AS ({insert} RETURNING {key}) SELECT array_agg(place) FROM {self._given(range(size))} "
+            f"WITH done AS ({insert} RETURNING {key}) "
+            f"SELECT array_agg(place) FROM {self._given(range(size))} "
             f"WHERE (SELECT count(*) FROM done) = (SELECT cardinality({_text(len(self._names) + 1)}::int[])) "
             f"OR ({', '.join(self._values[:size])}) IN (SELECT * FROM done)"
         )

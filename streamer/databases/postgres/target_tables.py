@@ -18,7 +18,8 @@ _TRAITS = """
 WITH family AS (SELECT to_regclass($1) AS oid UNION SELECT relid FROM pg_partition_tree(to_regclass($1)))
 SELECT n.nspname, pg_table_is_visible(c.oid) AS is_visible,
        c.relrowsecurity OR c.relhasrules
-           OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN (TABLE family) AND NOT tgisinternal) AS is_watched,
+           OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN (TABLE family) AND NOT tgisinternal)
+           AS is_watched,
        EXISTS (SELECT FROM pg_constraint WHERE contype IN ('f', 'x')
                AND (conrelid IN (TABLE family) OR confrelid IN (TABLE family)))
            OR (SELECT count(*) > 1 FROM pg_index WHERE indrelid = c.oid AND indisunique) AS is_linked,
@@ -38,7 +39,8 @@ WITH RECURSIVE base (attnum, type, depth) AS (
   UNION ALL
     SELECT attnum, typbasetype, depth + 1 FROM base JOIN pg_type t ON t.oid = base.type WHERE typtype = 'd'
 )
-SELECT DISTINCT ON (a.attnum) a.attnum, a.attname, format_type(base.type, -1) AS base, a.atttypid, a.atttypmod,
+SELECT DISTINCT ON (a.attnum) a.attnum, a.attname, format_type(base.type, -1) AS base,
+       a.atttypid, a.atttypmod,
        a.attnotnull AND NOT a.atthasdef AND a.attidentity = '' AS is_required,
        a.attgenerated <> '' AS is_computed, a.attidentity = 'a' AS is_always_identity,
        NOT coalesce(l.collisdeterministic, true) AS is_loose, base.depth > 0 AS is_domain,
@@ -140,12 +142,14 @@ async def _is_type(connection: asyncpg.Connection, name: str) -> bool:
     """The pattern rules out comments and second statements, and the server all else but a type's name."""
     if not _TYPE_NAME.fullmatch(name):
         return False
+    await connection.execute("SAVEPOINT type_name")
     try:
-        async with connection.transaction():
-            sql = "SELECT typtype <> 'p' FROM pg_type WHERE oid = to_regtype($1)"
-            return bool(await connection.fetchval(sql, name))
+        sql = "SELECT typtype <> 'p' FROM pg_type WHERE oid = to_regtype($1)"
+        is_type = bool(await connection.fetchval(sql, name))
     except (asyncpg.SyntaxOrAccessError, asyncpg.DataError, asyncpg.InvalidSchemaNameError):
-        return False
+        is_type = False
+    await connection.execute("ROLLBACK TO type_name; RELEASE type_name")
+    return is_type
 
 
 def _nearest_type(column: Column) -> str:

@@ -64,6 +64,7 @@ class Spelling:
 class _Detail(msgspec.Struct):
     source: Source
     columns: tuple[str, ...]
+    overwritten: tuple[str, ...]
     headers: Headers
 
 
@@ -134,6 +135,10 @@ class SqlTransaction(ABC):
         return (found[0][0], _progress(found[0][1])) if found else None
 
     async def advance(self, partition: Partition, progress: Progress) -> None:
+        if self._has_savepoint:
+            # Outside any savepoint, so that the row names this transaction to an owner that must end it.
+            await self.run("RELEASE SAVEPOINT streamer")
+            self._has_savepoint = False
         sql = f"UPDATE streamer_offsets SET next_offset = ?, progress = ? WHERE {_OF_PARTITION}"
         await self.fetch(sql, progress.next_offset, _text(progress), self._applier, *partition)
 
@@ -164,9 +169,8 @@ class SqlTransaction(ABC):
         sql = f"UPDATE streamer_tables SET table_name = ?, {assignments} WHERE applier = ? AND stream = ?"
         await self.fetch(sql, table, *values, self._applier, stream)
 
-    async def lift(self, stream: str, cleared: Sequence[Group]) -> None:
-        assignments = ", ".join(["halted = NULL", *(f"{group} = 0" for group in cleared)])
-        sql = f"UPDATE streamer_tables SET {assignments} WHERE applier = ? AND stream = ?"
+    async def lift(self, stream: str) -> None:
+        sql = "UPDATE streamer_tables SET halted = NULL WHERE applier = ? AND stream = ?"
         await self.fetch(sql, self._applier, stream)
 
     async def keep(self, events: Sequence[Kept]) -> None:
@@ -195,8 +199,7 @@ class SqlTransaction(ABC):
 
     async def find(self, search: Search) -> list[Kept]:
         column, wanted = ("id", search.ids) if search.ids else ("row_key", search.row_keys)
-        parts = [wanted[start : start + _KEYS_AT_ONCE] for start in range(0, len(wanted), _KEYS_AT_ONCE)]
-        found = [event for part in parts or [()] for event in await self._find(search, column, part)]
+        found = [event for part in _parts(wanted) or [()] for event in await self._find(search, column, part)]
         return sorted(found, key=lambda event: event.id)[: search.limit]
 
     async def _find(self, search: Search, column: str, wanted: Sequence[object]) -> list[Kept]:
@@ -215,12 +218,17 @@ class SqlTransaction(ABC):
         )
         return list(map(_kept, await self.fetch(sql, *(v for values in conditions.values() for v in values))))
 
-    async def unsettled(self, limit: int) -> list[tuple[str, str]]:
-        return [
-            (stream, row_key)
-            for status in (Status.PARKED, Status.OPEN)
-            for stream, row_key in await self._of_status(status, "stream, row_key", f"LIMIT {limit:d}")
-        ]
+    async def kept_keys(self, status: Status, topic: str, limit: int) -> list[str]:
+        found = await self._of_status(status, "row_key", f"AND topic = ? LIMIT {limit:d}", topic)
+        return [row_key for (row_key,) in found]
+
+    async def first_parked(self, stream: str, row_keys: Sequence[str]) -> dict[str, int]:
+        firsts: dict[str, int] = {}
+        for part in _parts(row_keys):
+            rest = f"AND stream = ? AND row_key IN ({_marks(part)}) GROUP BY row_key"
+            found = await self._of_status(Status.PARKED, "row_key, min(id)", rest, stream, *part)
+            firsts.update((row_key, first) for row_key, first in found)
+        return firsts
 
     async def census(self) -> Mapping[tuple[Status, Partition], int]:
         place = "topic, topic_partition"
@@ -232,20 +240,28 @@ class SqlTransaction(ABC):
             )
         }
 
-    async def _of_status(self, status: Status, columns: str, rest: str) -> Sequence[Sequence[Any]]:
+    async def _of_status(
+        self, status: Status, columns: str, rest: str, *values: object
+    ) -> Sequence[Sequence[Any]]:
         sql = f"SELECT {columns} FROM {_table_for(status)} WHERE applier = ? AND status = ? {rest}"
-        return await self.fetch(sql, self._applier, status.value)
+        return await self.fetch(sql, self._applier, status.value, *values)
 
     async def revise(self, exceptions: Sequence[Kept]) -> None:
         sql = (
-            "UPDATE streamer_exceptions SET status = ?, error_class = ?, sql_state = ?, message = ?, detail = ? "
-            "WHERE id = ? AND status = 'open'"
+            "UPDATE streamer_exceptions SET status = ?, error_class = ?, sql_state = ?, message = ?, "
+            "detail = ? WHERE id = ? AND status = 'open'"
         )
         rows = [
             (one.status.value, one.fault, one.sqlstate, self.storable(one.message), _detail(one), one.id)
             for one in exceptions
         ]
         await self.run_many(sql, rows)
+
+    async def clear(self, stream: str) -> None:
+        its = "WHERE applier = ? AND stream = ?"
+        await self.fetch(f"DELETE FROM streamer_parked {its}", self._applier, stream)
+        sql = f"UPDATE streamer_exceptions SET status = 'superseded' {its} AND status = 'open'"
+        await self.fetch(sql, self._applier, stream)
 
     async def unpark(self, ids: Sequence[int]) -> None:
         await self.run_many("DELETE FROM streamer_parked WHERE id = ?", [(one,) for one in ids])
@@ -258,6 +274,10 @@ class SqlTransaction(ABC):
         text = _text(provenance)
         await self._add("streamer_sources", table_name=table, provenance=text)
         await self.fetch("UPDATE streamer_sources SET provenance = ? WHERE table_name = ?", text, table)
+
+
+def _parts(values: Sequence[object]) -> list[Sequence[object]]:
+    return [values[start : start + _KEYS_AT_ONCE] for start in range(0, len(values), _KEYS_AT_ONCE)]
 
 
 def _marks(values: Sequence[object] | Mapping[str, object]) -> str:
@@ -283,7 +303,7 @@ def _progress(text: str) -> Progress:
 
 def _detail(event: Kept) -> str:
     headers = [(name, value or b"") for name, value in event.headers]
-    return _ascii(msgspec.json.encode(_Detail(event.source, event.columns, headers)))
+    return _ascii(msgspec.json.encode(_Detail(event.source, event.columns, event.overwritten, headers)))
 
 
 def _kept(row: Sequence[Any]) -> Kept:
@@ -291,6 +311,21 @@ def _kept(row: Sequence[Any]) -> Kept:
     fault, sqlstate, message, detail, key, value = rest
     more = msgspec.json.decode(detail, type=_Detail)
     return Kept(
-        *(Status(status), datetime.fromisoformat(at), stream, table, Partition(topic, partition), offset),
-        *(key, value, more.headers, more.source, row_key, more.columns, fault, sqlstate, message, number),
+        status=Status(status),
+        kept_at=datetime.fromisoformat(at),
+        stream=stream,
+        table=table,
+        partition=Partition(topic, partition),
+        offset=offset,
+        key=key,
+        value=value,
+        headers=more.headers,
+        source=more.source,
+        row_key=row_key,
+        columns=more.columns,
+        fault=fault,
+        sqlstate=sqlstate,
+        message=message,
+        id=number,
+        overwritten=more.overwritten,
     )

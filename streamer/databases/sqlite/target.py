@@ -110,7 +110,7 @@ class SqliteTarget:
     async def describe(self, table: TableName) -> TargetTable | None:
         async with self._transaction(writing=False) as transaction:
             schema = await table_schema(transaction.connection, self._path.stem, str(table))
-            return schema and await _described(transaction, schema)
+            return await _described(transaction, schema) if schema else None
 
     async def may_write(self, table: TargetTable) -> bool:
         return os.access(self._path, os.W_OK)
@@ -226,7 +226,7 @@ class SqliteTransaction(SqlTransaction):
         return sum([(await self.fetch(sql, child))[0][0] for child in table.dialect])
 
     async def _each(self, sql: str, rows: Sequence[Values]) -> list[int]:
-        """Run the statement for every row in one trip to the connection's thread, and say which changed none."""
+        """Run it for every row in one trip to the connection's thread, and say which changed nothing."""
         missed = []
         cursor = await self.connection.cursor()
 
@@ -261,7 +261,8 @@ def _statement(table: TargetTable, write: Write) -> str:
     if write.verb is Verb.DELETE:
         return f"DELETE FROM {name} WHERE {' AND '.join(slots)}"
     if write.verb is Verb.UPDATE:
-        return f"UPDATE OR ABORT {name} SET {', '.join(slots[size:] or slots)} WHERE {' AND '.join(slots[:size])}"
+        assignments = ", ".join(slots[size:] or slots)
+        return f"UPDATE OR ABORT {name} SET {assignments} WHERE {' AND '.join(slots[:size])}"
     if write.verb is Verb.MOVE:
         old = (f"{column} = ?{number}" for number, column in enumerate(columns[:size], len(columns) + 1))
         return f"UPDATE OR ABORT {name} SET {', '.join(slots)} WHERE {' AND '.join(old)}"

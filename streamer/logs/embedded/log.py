@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from streamer.core.findings import Finding
+from streamer.core.patterns import matching_partitions
 from streamer.core.records import Extent, Partition
 from streamer.logs.embedded import pages
 from streamer.logs.embedded.file import LogFile
@@ -19,7 +20,6 @@ from streamer.logs.embedded.members import membership
 from streamer.logs.embedded.reader import Arrivals, EmbeddedReader
 from streamer.logs.embedded.trimming import subscribe, trim
 from streamer.logs.paging import ENTRIES_AT_ONCE, entries_under
-from streamer.logs.patterns import matching_partitions
 from streamer.ports.log import Lease, Reader, Shelf, Topic
 
 T = TypeVar("T")

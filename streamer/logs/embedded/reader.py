@@ -8,10 +8,9 @@ from contextlib import suppress
 
 import cramjam
 
-from streamer.core.records import Extent, Fetched, Partition
+from streamer.core.records import Extent, Fetched, Partition, offset_gone
 from streamer.logs.embedded import pages
 from streamer.logs.embedded.file import LogFile, damaged
-from streamer.logs.errors import offset_gone
 
 _FETCH_BYTES = 4 << 20
 _QUICKEST_LOOK = 0.002

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Collection
 from itertools import takewhile
 
-from streamer.logs.patterns import matches
+from streamer.core.patterns import matches
 
 _PAGES_AT_ONCE = 200  # so that a trim never holds the write lock for long
 

@@ -10,8 +10,7 @@ from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.produce import ProduceRequest
 
 from streamer.core.errors import OffsetGoneError, UnavailableError
-from streamer.core.records import Extent, Partition
-from streamer.logs.errors import offset_gone
+from streamer.core.records import Extent, Partition, offset_gone
 from streamer.logs.kafka.batches import batches_in
 from streamer.logs.kafka.cluster import Cluster
 from streamer.logs.kafka.codes import Code, require

@@ -7,6 +7,7 @@ from contextlib import aclosing
 
 from streamer.core.findings import Finding
 from streamer.core.names import is_pattern
+from streamer.core.patterns import matching_partitions
 from streamer.core.records import Extent, Partition, Records
 from streamer.logs.kafka import leaders, topics
 from streamer.logs.kafka.batches import Batch
@@ -19,7 +20,6 @@ from streamer.logs.kafka.options import KafkaOptions
 from streamer.logs.kafka.reader import KafkaReader
 from streamer.logs.kafka.shelves import Mirror
 from streamer.logs.kafka.transaction import Transactions
-from streamer.logs.patterns import matching_partitions
 from streamer.ports.log import Lease, Reader, Shelf, Topic
 
 # How long `entries` waits for an open transaction that touches what it was asked for. A claim ends the

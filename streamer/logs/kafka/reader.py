@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamer.core.records import Extent, Fetched, Partition
-from streamer.logs.errors import offset_gone
+from streamer.core.records import Extent, Fetched, Partition, offset_gone
 from streamer.logs.kafka import leaders
 from streamer.logs.kafka.batches import committed, headers_of, records_in
 from streamer.logs.kafka.cluster import Cluster, MissingPartitionError

@@ -1,0 +1,76 @@
+"""A page that is ready to be written: its changes, by the tables that they go to."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+from streamer.core.apply.bind import Change
+from streamer.core.apply.decode import Page, Source
+from streamer.core.apply.policy import Action, Group, Policy
+from streamer.core.apply.table import Strictness, TargetTable
+from streamer.core.errors import TableError
+
+
+@dataclass(frozen=True)
+class Route:
+    stream: str
+    name: str  # of the target table, for people
+    policy: Policy
+    table: TargetTable | None = None  # None where no change can be written
+
+
+class Obstacle(NamedTuple):
+    """The event at which a stream cannot go on."""
+
+    place: int
+    error: TableError | None = None  # None where the stream was halted already
+    action: Action | None = None  # None leaves it to the policy for table errors
+    escalated: Group | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    route: Route
+    changes: Sequence[Change]
+    obstacle: Obstacle | None = None  # it follows the changes
+
+    @property
+    def first_place(self) -> int:
+        if self.changes:
+            return self.changes[0].place
+        assert self.obstacle is not None
+        return self.obstacle.place
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    page: Page
+    segments: Sequence[Segment]
+    sources: Sequence[tuple[int, Source]]  # each with the first place that it holds for
+
+    def source_at(self, place: int) -> Source:
+        return self.sources[bisect_right(self.sources, place, key=lambda entry: entry[0]) - 1][1]
+
+
+def gathered(segments: Sequence[Segment]) -> list[Segment]:
+    """One segment a table, unless something can see the order across tables."""
+    routes = {segment.route.stream: segment.route for segment in segments}
+    if len({route.name for route in routes.values()}) == len(routes) and not any(
+        _sees_order(segment.route) for segment in segments
+    ):
+        segments = sorted(segments, key=lambda segment: segment.route.stream)
+    joined: list[Segment] = []
+    for _, run in groupby(segments, lambda segment: (segment.route.stream, id(segment.route.table))):
+        changes: list[Change] = []
+        for segment in run:
+            changes += segment.changes
+            if segment.obstacle:
+                break
+        joined.append(Segment(segment.route, changes, segment.obstacle))
+    return joined
+
+
+def _sees_order(route: Route) -> bool:
+    return route.policy.may_stop or (route.table is not None and route.table.strictness >= Strictness.LINKED)

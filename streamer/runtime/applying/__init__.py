@@ -1,0 +1,1 @@
+"""Applies a log's events to a target, once each."""

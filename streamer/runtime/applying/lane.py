@@ -1,0 +1,108 @@
+"""Some partitions, applied a page at a time on one connection, while the next page is made ready."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing
+from datetime import datetime
+from typing import Self
+
+from streamer.core.apply.kept import Status
+from streamer.core.records import Partition
+from streamer.runtime.applying.owner import Owner, Ready, Shared
+from streamer.runtime.applying.pages import Pages
+from streamer.runtime.applying.watchlist import Watchlist
+
+_LOOK_SECONDS = 0.2
+_PARKED_SECONDS = 0.25
+# Retries that get nowhere take at most one part in this many of a lane's time.
+_PARKED_PATIENCE = 10
+
+
+class Lane:
+    def __init__(self, shared: Shared, owners: Sequence[Owner], ends: Mapping[Partition, int] | None) -> None:
+        """With `ends`, it runs only until it has reached them."""
+        self._shared = shared
+        self._owners = {owner.partition: owner for owner in owners}
+        self._ends = ends
+        self._watchlists = {partition.topic: Watchlist(partition.topic) for partition in self._owners}
+        self._retry_at = dict.fromkeys(self._owners, 0.0)
+
+    async def run(self) -> None:
+        while await self._follow():
+            pass
+
+    async def _follow(self) -> bool:
+        """Whether to read anew from the stored offsets, as a table that was held needs."""
+        pages = Pages(self._shared, {partition: owner.progress for partition, owner in self._owners.items()})
+        at = {partition: start.offset for partition, start in pages.starts.items()}
+        async with aclosing(pages.read()) as ready_pages, _Ahead(ready_pages) as ahead:
+            while not self._shared.run.stopping.is_set():
+                if ready := await ahead.take(_LOOK_SECONDS):
+                    await self._apply(ready)
+                    at[ready.partition] = max(ready.start, ready.end)
+                    del ready
+                if self._must_move(at):
+                    return True
+                if self._ends is None:
+                    await self._retry_parked()
+                elif pages.are_vouched_for() and self._is_caught_up(self._ends):
+                    break
+        return False
+
+    async def _apply(self, ready: Ready) -> None:
+        if ready.end > ready.start:
+            await self._owners[ready.partition].apply(ready, self._watchlists[ready.partition.topic])
+
+    def _must_move(self, at: Mapping[Partition, int]) -> bool:
+        paused = self._shared.halts.paused()
+        return any(owner.progress.resume_point(paused).offset != at[p] for p, owner in self._owners.items())
+
+    def _is_caught_up(self, ends: Mapping[Partition, int]) -> bool:
+        suspended = self._shared.halts.suspended
+        return all(
+            owner.progress.resume_point(suspended).offset >= ends[p] for p, owner in self._owners.items()
+        )
+
+    async def _retry_parked(self) -> None:
+        for partition, owner in self._owners.items():
+            began, watchlist = time.monotonic(), self._watchlists[partition.topic]
+            if began >= self._retry_at[partition] and watchlist.may_have(Status.PARKED):
+                retried = await owner.retry_parked(watchlist)
+                now = time.monotonic()
+                pause = max((now - began) * _PARKED_PATIENCE, _PARKED_SECONDS * retried.is_pass_over)
+                self._retry_at[partition] = now if retried.settled else now + pause
+
+    async def retry_all_parked(self) -> tuple[int, list[datetime]]:
+        """One pass. Return how many events were settled, and the first deadlines of the others."""
+        settled, deadlines = 0, list[datetime]()
+        for partition, owner in self._owners.items():
+            watchlist = self._watchlists[partition.topic]
+            while watchlist.may_have(Status.PARKED) and not self._shared.run.stopping.is_set():
+                retried = await owner.retry_parked(watchlist)
+                settled += retried.settled
+                deadlines += filter(None, [retried.first_deadline])
+                if retried.is_pass_over:
+                    break
+        return settled, deadlines
+
+
+class _Ahead:
+    """Has the next page made while the caller writes this one."""
+
+    def __init__(self, pages: AsyncIterator[Ready]) -> None:
+        self._pages = pages
+
+    async def __aenter__(self) -> Self:
+        self._next = asyncio.ensure_future(anext(self._pages))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._next.cancel()
+        await asyncio.gather(self._next, return_exceptions=True)
+
+    async def take(self, wait: float) -> Ready | None:
+        if not (await asyncio.wait([self._next], timeout=wait))[0]:
+            return None
+        ready, self._next = self._next.result(), asyncio.ensure_future(anext(self._pages))
+        return ready
