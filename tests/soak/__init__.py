@@ -1,0 +1,1 @@
+"""Concurrent writers and random faults against real servers. `make soak` runs it."""
