@@ -17,7 +17,7 @@ class Verdict:
         return not (self.lost or self.repeated or self.changed)
 
     def check(self, table, source, events, target, applied=()):
-        """`events` are in each key's order. `applied` lists the id and version of every write to the target."""
+        """`events` are in each key's order. `applied` has the id and version of each write to the target."""
         log = {}
         for event in events:
             if event["op"] != "d":

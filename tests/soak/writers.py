@@ -45,7 +45,8 @@ def _a_while(random):
 
 def _statement(random):
     table = random.choice(list(POLLERS))
-    recent = f"SELECT id FROM {table} ORDER BY id DESC OFFSET {random.randrange(50)} LIMIT 1 FOR UPDATE SKIP LOCKED"
+    recent = f"SELECT id FROM {table} ORDER BY id DESC OFFSET {random.randrange(50)} LIMIT 1"
+    recent += " FOR UPDATE SKIP LOCKED"
     statements = [
         f"INSERT INTO {table} (note) SELECT $1 FROM generate_series(1, {random.choice([1, 1, 1, 20])})"
     ]
