@@ -1,6 +1,8 @@
 """A locked-down broker: TLS, SASL and ACLs, and the name that each refusal gets."""
 
 import logging
+import re
+import sqlite3
 import subprocess
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
@@ -244,3 +246,34 @@ async def test_each_missing_acl_is_named_and_those_that_check_lists_are_enough(o
         progress = dict.fromkeys(await anext(shares), 1)
         await log.record_progress("copy", progress)
     assert await log.group_offsets(f"{name}.copy") == progress
+
+
+async def test_a_config_copies_a_table_with_only_the_listed_acls(
+    broker, admin, certificates, project, sqlite, new_database
+):
+    name, copy = project.name, await new_database("sqlite")
+    await sqlite.execute("CREATE TABLE items (id integer PRIMARY KEY); INSERT INTO items VALUES (7)")
+    compacted = {"cleanup.policy": "compact"}
+    state = [NewTopic(f"{name}._state.{its}", 1, 1, topic_configs=compacted) for its in Shelf]
+    await admin.create_topics([*state, NewTopic(name, 2, 1), NewTopic(f"{name}.dead-letters", 1, 1)])
+    await allow(admin, "topic", name, "Read", "Write", "DescribeConfigs")
+    await allow(admin, "group", f"{name}.", "Read")
+    await allow(admin, "transactional id", f"{name}.", "Write")
+    (project.folder / "password").write_text(f"{PASSWORD}\n")
+    project.configure(
+        kafka={
+            "bootstrap": broker.addresses["SECURE"],
+            "create_topics": False,
+            "tls": {"ca": str(certificates / "broker.crt")},
+            "sasl": {"username": "limited", "password": "${file:password}"},
+        },
+        connections={"shop": sqlite.url, "copy": copy.url},
+        pollers={name: {"connection": "shop", "table": "items"}},
+        appliers={"copy": {"connection": "copy", "topics": [name]}},
+    )
+    await eventually(lambda: project.run("check"))
+
+    service = project.start("run")
+    await eventually(lambda: copy.rows("SELECT * FROM items"), [(7,)], ignoring=(sqlite3.OperationalError,))
+    await service.stop()
+    assert not re.search(f'"level":"(warning|error)"|{PASSWORD}', service.output)
