@@ -124,3 +124,9 @@ def kafka_project(project, kafka):
 @pytest.fixture(params=["embedded", "kafka"])
 def each_project(request, project):
     return request.getfixturevalue("kafka_project") if request.param == "kafka" else project
+
+
+@pytest.fixture(params=["postgres", "sqlite"])
+async def target(request, new_database):
+    """Each engine that events can be applied to."""
+    return await new_database(request.param)

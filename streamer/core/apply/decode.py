@@ -115,12 +115,12 @@ class PageDecoder:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._deleted: set[bytes | None] = set()  # keys whose `d` still awaits its tombstone
+        self._deleted: bytes | None = None  # the key of the last record, if that was a `d`
 
     def decode(self, page: Page) -> list[Stretch]:
         events = _envelopes(page)
         if events and self._is_uniform(events):
-            self.source, self._deleted = events[0].source or Source(), set()
+            self.source, self._deleted = events[0].source or Source(), None
             return [Stretch(self.source, None, range(len(events)), events)]
         stretches = []
         for (source, schema), group in groupby(self._each(page, events), lambda found: found[0]):
@@ -141,9 +141,9 @@ class PageDecoder:
     def _each(
         self, page: Page, events: list[Event] | None
     ) -> Iterator[tuple[tuple[Source, msgspec.Raw], int, Event]]:
-        deleted_earlier, self._deleted = self._deleted, set()
         for place, (key, value) in enumerate(zip(page.keys, page.values, strict=True)):
-            if value is None and (key in self._deleted or key in deleted_earlier):
+            deleted, self._deleted = self._deleted, None
+            if value is None and key is not None and key == deleted:
                 continue
             event = events[place] if events else _event_at(page, place)
             if event.payload is not None and not event.op:
@@ -152,10 +152,7 @@ class PageDecoder:
                 continue
             event = _completed(event, key, value)
             if event.op == "d":
-                self._deleted.add(key)
-            elif self._deleted or deleted_earlier:
-                self._deleted.discard(key)
-                deleted_earlier.discard(key)
+                self._deleted = key
             if event.source or event.op not in (TOMBSTONE, REFUSED):
                 self.source = event.source or Source()
             yield (self.source, event.schema), place, event

@@ -107,5 +107,5 @@ def overtaken(
         written = {name for change in later for name in change.names}.union(exception.overwritten)
         exception.overwritten = tuple(sorted(written.difference(key)))
         if written.issuperset(exception.columns) or any(change.op in DELETES for change in later):
-            exception.status = Status.SUPERSEDED
+            exception.status, exception.overwritten = Status.SUPERSEDED, ()
         yield exception

@@ -122,6 +122,8 @@ def fold(
     misses = []
     for change in changes:
         key, op, is_there = change.key, change.op, exists.get(change.key, False)
+        if op == "c" and not table.required.issubset(change.names):
+            return None  # an insert checks NOT NULL before it looks for the key
         conflict = _METHODS[op].conflict if is_there == (op == "c") else None
         if conflict:
             misses.append(Miss(change, conflict, is_mended=conflict in mended))

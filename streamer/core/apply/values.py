@@ -67,8 +67,7 @@ def _all_fit(
 
 def _fit(value: Any, column: Column, is_binary: bool, fit: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict | list):
-        if _is_too_deep(value):
-            raise DataError(f"Column {column.name!r} is nested deeper than {MOST_NESTING} levels.", "54001")
+        _refuse_too_deep(column.name, value)
         if isinstance(value, list) and column.array:
             return [_fit(element, column, is_binary, fit) for element in value]
         return fit(_flattened(value, column))
@@ -77,14 +76,22 @@ def _fit(value: Any, column: Column, is_binary: bool, fit: Callable[[Any], Any])
     return None if value is None else fit(value)
 
 
-def _is_too_deep(value: Any) -> bool:
+def shallow(row: dict[str, Any]) -> dict[str, Any]:
+    """The row, unless a value is nested too deeply."""
+    if not {dict, list}.isdisjoint(map(type, row.values())):
+        for name, value in row.items():
+            _refuse_too_deep(name, value)
+    return row
+
+
+def _refuse_too_deep(name: str, value: Any) -> None:
     level = [value]
-    for _ in range(MOST_NESTING):
-        inner = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [item for items in inner for item in items if isinstance(item, dict | list)]
-        if not level:
-            return False
-    return True
+    for _ in range(MOST_NESTING + 1):
+        nested = [item for item in level if isinstance(item, dict | list)]
+        if not nested:
+            return
+        level = [item for items in nested for item in (items.values() if isinstance(items, dict) else items)]
+    raise DataError(f"Column {name!r} is nested deeper than {MOST_NESTING} levels.", "54001")
 
 
 def _flattened(value: dict[str, Any] | list[Any], column: Column) -> str | bytes:

@@ -15,6 +15,7 @@ from streamer.core.apply.bind import Binder, Change, refusal
 from streamer.core.apply.decode import REFUSED, TOMBSTONE, Page, Row, Source, Stretch, Unreadable
 from streamer.core.apply.policy import Action
 from streamer.core.apply.table import TargetTable
+from streamer.core.apply.values import shallow
 from streamer.core.errors import DataError, TableError, listing
 from streamer.core.inbound.debezium import converter
 from streamer.core.names import match_name
@@ -198,7 +199,7 @@ def _converter(schema: bytes | None, table: TargetTable, decode: DecodeSettings)
         columns = {field: table.columns[name] for field, name in names.items() if name}
         return converter(schema, columns, decode.decimals, decode.timestamps)
 
-    return lambda row: for_fields(tuple(row))(row)
+    return lambda row: for_fields(tuple(row))(shallow(row))
 
 
 def _unreadable(stretch: Stretch) -> list[Change]:
