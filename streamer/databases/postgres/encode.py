@@ -19,7 +19,7 @@ _NULL = b"\\N"
 _ORDINARY = bytes(range(0x20, 0x100)) + b"\t\n"
 _VERTICAL_TAB = re.compile(rb"(\\\\)|\\v")
 _JSON_NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[+-]\d+)?")
-_LIST = msgspec.json.Decoder(list[int | float | None])
+_SKIPPER = msgspec.json.Decoder(msgspec.Raw)
 _BOOLEANS = {b"t": b"true", b"f": b"false", _NULL: b"null"}
 
 
@@ -85,18 +85,22 @@ def _strings_or_nulls(lines: bytes, suffix: bytes = b"") -> Cells:
 
 
 def _numbers(items: list[bytes]) -> Cells:
-    lines = b",".join(items)
-    others = lines.translate(None, b"0123456789.-,")
-    if others.replace(_NULL, b"") or not _are_numbers(lines := lines.replace(_NULL, b"null"), len(items)):
+    listed = b",".join(items)
+    rest = listed.translate(None, b"0123456789.-+e")
+    if b"\\" in rest:
+        listed, rest = listed.replace(_NULL, b"null"), rest.replace(_NULL, b"")
+    is_plain = rest == b"," * (len(items) - 1) and listed and _is_json(b"[%b]" % listed)
+    if not is_plain or (b"-" in listed and b"-0," in listed + b","):
         return Cells(list(map(_number, items)))
-    return Cells(lines.split(b",") if others else items)
+    return Cells(listed.split(b",") if b"n" in listed else items)
 
 
-def _are_numbers(listed: bytes, count: int) -> bool:
+def _is_json(text: bytes) -> bool:
     try:
-        return len(_LIST.decode(b"[%b]" % listed)) == count and b"-0," not in listed + b","
+        _SKIPPER.decode(text)
     except msgspec.DecodeError:
         return False
+    return True
 
 
 def _number(item: bytes) -> bytes:
