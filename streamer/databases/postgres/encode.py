@@ -17,7 +17,7 @@ from streamer.core.schema import Column, Kind
 
 _NULL = b"\\N"
 _ORDINARY = bytes(range(0x20, 0x100)) + b"\t\n"
-_VERTICAL_TAB = re.compile(rb"(\\\\)|\\v")
+_VERTICAL_TAB = re.compile(rb"\\v")  # several times quicker than `in`, for two bytes
 _JSON_NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[+-]\d+)?")
 _SKIPPER = msgspec.json.Decoder(msgspec.Raw)
 _BOOLEANS = {b"t": b"true", b"f": b"false", _NULL: b"null"}
@@ -58,8 +58,8 @@ def decode(page: bytes, columns: Sequence[Column]) -> Rows:
 
 def _escaped(page: bytes) -> bytes:
     page = page.replace(b'"', b'\\"')
-    if b"\\v" in page:
-        page = _VERTICAL_TAB.sub(lambda found: found[1] or b"\\u000b", page)
+    if _VERTICAL_TAB.search(page):  # text holds no NUL, so it can stand in for an escaped backslash
+        page = page.replace(b"\\\\", b"\0").replace(b"\\v", b"\v").replace(b"\0", b"\\\\")
     for control in set(page.translate(None, _ORDINARY)):
         page = page.replace(bytes([control]), b"\\u%04x" % control)
     return page
