@@ -33,7 +33,8 @@ async def retrying(attempt: Callable[[], Awaitable[object]], retry: Retry, repor
             never_reached = not report.progress and time.monotonic() - began + delay > retry.first_contact
             if never_reached or not retry.allows(failures):
                 raise
-            report.state, report.last_error = State.RETRYING, str(error)
+            report.halt(State.RETRYING)
+            report.last_error = str(error)
         finally:
             marking.cancel()
         logger.warning(

@@ -92,7 +92,7 @@ class Supervisor:
         except Exception as error:
             is_expected = isinstance(error, StreamerError)
             self.errors[report.label] = error
-            report.state = State.STOPPED
+            report.halt(State.STOPPED)
             report.last_error = str(error) if is_expected else f"A fault in Streamer itself: {error!r}"
             fields = {report.kind: report.name, "error": report.last_error}
             logger.error("stopped", extra=fields, exc_info=not is_expected)
@@ -160,8 +160,7 @@ class Supervisor:
 
 
 def _stand_by(report: Report, reason: str) -> None:
-    report.state = State.STANDBY
-    report.lag_seconds = report.lag_events = None
+    report.halt(State.STANDBY)
     logger.info("standing_by", extra={report.kind: report.name, "reason": reason})
 
 

@@ -44,6 +44,11 @@ class Report:
     def __post_init__(self) -> None:
         self.counts = Counter(self.counts)  # also once decoded from a note, a missing count is 0
 
+    def halt(self, state: State) -> None:
+        """A task that is not working measures no lag, and its last figure would look healthy."""
+        self.state = state
+        self.lag_seconds = self.lag_events = None
+
     @property
     def label(self) -> str:
         return label_of(self.kind, self.name)

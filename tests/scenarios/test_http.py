@@ -77,7 +77,9 @@ async def test_an_outage_makes_a_process_unready_but_not_unhealthy(project, post
         )
         await eventually(lambda: get(session, "/readyz"), (503, "poller orders is retrying\n"))
         assert await get(session, "/healthz") == (200, "ok\n")
-        assert (await metrics(session))["streamer_state", "poller", "orders", "retrying"] == 1
+        figures = await metrics(session)
+        assert figures["streamer_state", "poller", "orders", "retrying"] == 1
+        assert ("streamer_lag_seconds", "poller", "orders") not in figures
 
         await postgres.execute(f"ALTER ROLE {role} CONNECTION LIMIT -1")
         await eventually(lambda: get(session, "/readyz"), (200, "ok\n"))
