@@ -13,6 +13,7 @@ COMMANDS = {
     "tail": ("tail", "Print a topic's events."),
     "position": ("position", "Inspect or move a poller or an applier."),
     "reload": ("position", "Emit one table anew."),
+    "triggers": ("triggers", "Print, install or remove a poller's triggers."),
     "exceptions": ("exceptions", "Work through the events that a target refused."),
     "resume": ("exceptions", "Lift a suspension or a stop."),
     "verify": ("verify", "Compare a source with its target."),

@@ -8,6 +8,7 @@ import sys
 from collections import deque
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 import click
@@ -15,6 +16,7 @@ import msgspec
 
 from streamer.cli.common import reports, with_deployment
 from streamer.core.errors import UserError, listing
+from streamer.core.messages import topic_glob
 
 if TYPE_CHECKING:
     from streamer.wiring import Deployment
@@ -72,9 +74,9 @@ def _json_line(value: bytes) -> bytes:
 
 def _is_ours(deployment: Deployment, topic: str) -> bool:
     """Whether a poller would write it, so that its absence means no events rather than a typing error."""
-    return any(
-        topic.startswith(f"{settings.topic or name}.")
-        if settings.tables
-        else topic == (settings.topic or name)
-        for name, settings in deployment.config.pollers.items()
-    )
+    for name, settings in deployment.config.pollers.items():
+        own = (settings.topic or name) + (".*" if settings.tables else "")
+        raw = settings.message and settings.message.topic
+        if fnmatchcase(topic, topic_glob(raw) if raw else own):
+            return True
+    return False

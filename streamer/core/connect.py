@@ -3,7 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache, partial
@@ -63,8 +63,10 @@ class Connect:
         keys: list[Any] = []
         values: list[Any] = []
         for names, run in groupby(range(len(misfits)), misfits.__getitem__):
-            part = _each_side(change, partial(Rows.take, indexes=list(run)))
-            events = self._encode(part, sequence + len(values), now_ms, frozenset(names))
+            indexes = list(run)
+            part = _each_side(change, partial(Rows.take, indexes=indexes))
+            places = [change.places[index] for index in indexes] if change.places else indexes
+            events = self._encode(replace(part, places=places), sequence, now_ms, frozenset(names))
             keys += events.keys
             values += events.values
         return Events(keys, values)
@@ -103,7 +105,7 @@ class Connect:
 
 def _each_side(change: Change, rewrite: Callable[[Rows], Rows]) -> Change:
     after, before = (None if side is None else rewrite(side) for side in (change.after, change.before))
-    return Change(change.op, after, before)
+    return Change(change.op, after, before, change.places)
 
 
 def _misfits(cells: Cells, encoding: _Encoding) -> Iterable[int]:

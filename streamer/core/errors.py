@@ -20,6 +20,10 @@ class ConfigError(UserError):
     """The config or the command line is wrong. Exit status 2."""
 
 
+class StopError(UserError):
+    """A limit that the user set was reached. It stops a whole poller, and not just one of its tables."""
+
+
 class UnavailableError(StreamerError):
     """The environment failed (connection, disk, deadlock, deadline). It follows the retry schedule."""
 

@@ -1,6 +1,8 @@
 """Rows become the keys and values of events, in the format that the user chose."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Literal, Protocol
 
 import msgspec
@@ -19,6 +21,7 @@ class Change:
     op: Op
     after: Rows | None
     before: Rows | None = None
+    places: Sequence[int] | None = None  # of its events, where they are mixed with other changes' events
 
     @property
     def rows(self) -> Rows:
@@ -32,9 +35,10 @@ class Change:
 class Events:
     """One event a row. The tombstone that follows a `d` is added later."""
 
-    keys: list[bytes] | list[None]
-    values: list[bytes] | list[None]
-    headers: list[Headers] | None = None
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+    headers: Sequence[Headers] | None = None
+    topics: Sequence[str | None] | None = None  # where rows choose their own. None is no valid name
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ class Envelope:
             now_ms,
         )
         columns = [items for side in sides if side is not None for items in side.items()]
-        numbers = range(sequence, sequence + len(change.rows))
+        numbers = map(sequence.__add__, change.places) if change.places else count(sequence)
         return Events(keys_of(change.rows, self._key), fill(template, *columns, numbers))
 
 
@@ -94,6 +98,6 @@ class Flat:
         self._headers = [(SCHEMA_ID_HEADER, origin.schema_id.encode())]
 
     def encode(self, change: Change, sequence: int, now_ms: int) -> Events:
-        count = len(change.rows)
-        values: list[bytes] | list[None] = [None] * count if change.after is None else change.after.objects()
-        return Events(keys_of(change.rows, self._key), values, [self._headers] * count)
+        rows = len(change.rows)
+        values: list[bytes] | list[None] = [None] * rows if change.after is None else change.after.objects()
+        return Events(keys_of(change.rows, self._key), values, [self._headers] * rows)

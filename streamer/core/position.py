@@ -43,6 +43,7 @@ class Position(Stored, frozen=True):
     remembers_all: bool = False  # the row memory is kept for every row, not only for strays
     cursor: CursorState = CursorState()
     last_run: str | None = None  # of a query with no column
+    reloaded: Mark | None = None  # how far a table with triggers has been sent anew, while that goes on
 
 
 def basis_changed(poller: str, differences: dict[str, tuple[object, object]]) -> UserError:

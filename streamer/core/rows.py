@@ -1,6 +1,6 @@
 """A page of rows, held as columns of ready JSON so that whole pages are encoded without a Python loop."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -86,6 +86,10 @@ class Rows:
             for name, cells in self.columns.items()
         }
         return Rows(columns, len(indexes), self.size * len(indexes) // self.count)
+
+    def split(self, most: int) -> Iterator["Rows"]:
+        for start in range(0, self.count, most):
+            yield self.take(range(start, min(start + most, self.count)))
 
     def replacing(self, columns: Mapping[str, Cells]) -> "Rows":
         return Rows({**self.columns, **columns}, self.count, self.size)

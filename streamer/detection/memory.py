@@ -22,6 +22,7 @@ from streamer.detection.stream import Stream
 PART = "rows"
 _FORMAT = 1  # an entry is this number, a space and a delta
 _ENTRY_BYTES = 400_000
+_FORGOTTEN_AT_ONCE = 10_000
 _SLACK_ROWS = 100_000
 _SLACK_ENTRIES = 2000
 
@@ -72,8 +73,10 @@ class Compared:
 
 
 class RowMemory:
-    def __init__(self, stream: Stream, scratch: Scratch) -> None:
+    def __init__(self, stream: Stream, scratch: Scratch, part: str = PART, key: tuple[str, ...] = ()) -> None:
         self._stream = stream
+        self._part = part
+        self._key = key or stream.view.schema.key
         self._scratch = scratch
         self._table = scratch.new_name()
         self._is_made = False
@@ -90,7 +93,7 @@ class RowMemory:
         return await self._scratch.run(sql.replace("{t}", self._table), *parameters)
 
     async def load(self) -> None:
-        async with aclosing(self._stream.remembered(PART)) as entries:
+        async with aclosing(self._stream.remembered(self._part)) as entries:
             async for number, entry in entries:
                 version, _, delta = entry.partition(b" ")
                 if int(version) > _FORMAT:
@@ -109,7 +112,7 @@ class RowMemory:
             await self._run(f"REPLACE INTO {{t}} SELECT value, key {pairs}", delta)
 
     def _key_pattern(self, rows: Rows) -> tuple[bytes, list[Sequence[bytes]]]:
-        key = rows.only(self._stream.view.schema.key)
+        key = rows.only(self._key)
         return b"[%b]" % b",".join(cells.pattern for cells in key.columns.values()), key.items()
 
     def keys(self, rows: Rows) -> list[bytes]:
@@ -150,14 +153,14 @@ class RowMemory:
         outdated, self._entries, self._logged_rows, self.rows = self._entries, [], 0, 0
         if outdated:
             await self._run("DELETE FROM {t}")
-        return {(PART, number): None for number in outdated}
+        return {(self._part, number): None for number in outdated}
 
     async def _record(self, pairs: Sequence[bytes], cached: bool = False) -> Memory:
         memory: Memory = {}
         self._logged_rows += len(pairs)
         for delta in _deltas(pairs):
             self._entries.append(self._entries[-1] + 1 if self._entries else 1)
-            memory[PART, self._entries[-1]] = b"%d %b" % (_FORMAT, delta)
+            memory[self._part, self._entries[-1]] = b"%d %b" % (_FORMAT, delta)
             if not cached:
                 await self._apply(delta)
         return memory
@@ -176,7 +179,7 @@ class RowMemory:
             "CREATE TABLE {t}_unmet AS SELECT key FROM {t} "
             "EXCEPT SELECT j.value FROM {t}_met, json_each(CAST(delta AS TEXT)) AS j"
         )
-        names = self._stream.view.schema.key
+        names = self._key
         for start in count(0, batch):
             [(keys,)] = await self._run(
                 "SELECT group_concat(key) FROM {t}_unmet WHERE rowid > ?1 AND rowid <= ?1 + ?2", start, batch
@@ -187,6 +190,13 @@ class RowMemory:
             rows = msgspec.json.decode(f"[{keys}]", type=list[list[msgspec.Raw]])
             columns = (Cells(list(map(bytes, cells))) for cells in zip(*rows, strict=True))
             yield Rows(dict(zip(names, columns, strict=True)), len(rows))
+
+    async def forget_unmet(self) -> None:
+        """End a pass that reports no deletes."""
+        async with aclosing(self.unmet(_FORGOTTEN_AT_ONCE)) as batches:
+            async for keys in batches:
+                await self._stream.send(memory=await self.forget(self.keys(keys)))
+        await self.compact()
 
     async def compact(self) -> None:
         """Replace the deltas by their sum, once they are mostly outdated. A crash loses nothing."""
@@ -200,7 +210,7 @@ class RowMemory:
         while found := await self._run(sql + " LIMIT 10000", last):
             last = found[-1][0]
             await self._stream.send(memory=await self._record([pair for _, pair in found], cached=True))
-        await self._stream.send(memory={(PART, number): None for number in outdated})
+        await self._stream.send(memory={(self._part, number): None for number in outdated})
         del self._entries[: len(outdated)]
 
 

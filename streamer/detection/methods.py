@@ -6,18 +6,52 @@ from streamer.detection.diff import Diff
 from streamer.detection.last_run import LastRun
 from streamer.detection.memory import Scratch
 from streamer.detection.plan import BY_RUN_TIME, CURSORS, Plan
+from streamer.detection.queue.detector import Queue
+from streamer.detection.queue.plan import QueuePlan
+from streamer.detection.queue.triggers import Triggers
 from streamer.detection.reader import TAIL_ROWS, lookback_of
 from streamer.detection.stream import Detector, Stream
 
 
 def detector_for(stream: Stream, scratch: Scratch) -> Detector:
-    method = stream.plan.method
+    method, queue = stream.plan.method, stream.plan.queue
+    if queue and queue.capture and queue.changes:
+        return Triggers(stream, scratch, queue.capture, queue.changes)
+    if queue:
+        return Queue(stream, scratch, queue)
     if method in CURSORS:
         return Cursor(stream, scratch)
     return LastRun(stream) if method == BY_RUN_TIME else Diff(stream, scratch)
 
 
+def _queue_guarantee(queue: QueuePlan) -> str:
+    how = queue.acknowledgement
+    if queue.changes:
+        return "every insert, update and delete, once, in order for each key"
+    if how is None:
+        return "every row that matches at a pass, once, and again when it changes"
+    written = "flagged" if how.write.flag else "deleted"
+    if how.versioned:
+        return f"every waiting row, once, and {written} only after that"
+    return (
+        f"weaker: every waiting row, {written} only after it is sent, but a crash between the two sends it "
+        "again as `r`, because the source has no row versions"
+    )
+
+
+def _needs(plan: Plan) -> str:
+    reading = (
+        f"SELECT on {'the tables of the query' if plan.relation.query else plan.view.schema.qualified_name}"
+    )
+    how = plan.queue.acknowledgement if plan.queue else None
+    if how is None:
+        return reading
+    return f"{reading}, and {how.write.grants}" if plan.method == "triggers" else how.write.grants
+
+
 def guarantee(plan: Plan) -> str:
+    if plan.queue:
+        return _queue_guarantee(plan.queue)
     if plan.method == BY_RUN_TIME:
         return "weaker: with no `column`, a late commit is missed, and a row written during a run may repeat"
     if plan.method == "diff":
@@ -43,7 +77,7 @@ def findings(plan: Plan) -> list[Finding]:
     promise = guarantee(plan)
     found = [
         Finding("ok", f"{table}: {chosen}" + (f", because {plan.reason}." if plan.reason else ".")),
-        Finding("needs", f"SELECT on {'the tables of the query' if plan.relation.query else table}."),
+        Finding("needs", f"{_needs(plan)}."),
         Finding("warning" if promise.startswith("weaker") else "ok", f"{table}: guarantee: {promise}."),
     ]
     if plan.facts.create_index:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from streamer.config.pollers import PollerSettings
 from streamer.core.errors import ConfigError, listing
-from streamer.core.schema import TIME_KINDS, Column, Kind
+from streamer.core.schema import TIME_KINDS, Column, Kind, TableSchema
 from streamer.core.selection import Relation
+from streamer.detection.queue.plan import QUEUES, QueuePlan, default_key, plan_queue
 from streamer.detection.view import View
 from streamer.ports.source import CursorFacts, Source
 
@@ -28,6 +29,7 @@ class Plan:
     view: View = field(compare=False)
     settings: PollerSettings = field(compare=False)
     reason: str = field(compare=False, default="")  # why `auto` chose so
+    queue: QueuePlan | None = None
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -45,18 +47,28 @@ def _order(cursor: Column | None, key: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([cursor.name, *key])) if cursor else key
 
 
-async def make_plan(source: Source, relation: Relation, settings: PollerSettings) -> Plan:
+def key_of(table: TableSchema, settings: PollerSettings) -> tuple[str, ...]:
+    named = tuple(table.column(name, "key").name for name in settings.key or ())
+    return named or table.key or default_key(table, settings)
+
+
+def no_key(relation: Relation) -> ConfigError:
     table = relation.schema
-    key = tuple(table.column(name, "key").name for name in settings.key or ()) or table.key
+    return ConfigError(
+        f"{'The query' if relation.query else table.qualified_name} has no primary key.",
+        f"Set `key` to the columns that tell its rows apart, such as `key: [{table.names[0]}]`. "
+        f"It has: {listing(table.names)}.",
+    )
+
+
+async def make_plan(source: Source, relation: Relation, settings: PollerSettings, poller: str = "") -> Plan:
+    table = relation.schema
+    key = key_of(table, settings)
     method, cursor, reason = _choose(relation, settings, key)
     if not key and cursor and method == "increasing":
         key = (cursor.name,)
     if not key and method != BY_RUN_TIME:
-        raise ConfigError(
-            f"{'The query' if relation.query else table.qualified_name} has no primary key.",
-            f"Set `key` to the columns that tell its rows apart, such as `key: [{table.names[0]}]`. "
-            f"It has: {listing(table.names)}.",
-        )
+        raise no_key(relation)
     if relation.is_templated and method not in (*CURSORS, BY_RUN_TIME):
         raise ConfigError(
             f"%%EIO_LAST_POLL%% has no value with `detect: {method}`.", "Use `timestamp` or `increasing`."
@@ -65,7 +77,8 @@ async def make_plan(source: Source, relation: Relation, settings: PollerSettings
     facts = await source.cursor_facts(relation, _order(cursor, key)) if cursor else CursorFacts()
     if cursor:
         _check_cursor(cursor, method, facts)
-    return Plan(relation, method, facts, view, settings, reason)
+    queue = await plan_queue(source, relation, settings, key, poller) if method in QUEUES else None
+    return Plan(relation, method, facts, view, settings, reason, queue)
 
 
 def _choose(

@@ -7,21 +7,21 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import chain, repeat
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import msgspec
 
 from streamer.core.connect import Connect
-from streamer.core.events import Change, Envelope, Events, Flat, Format, Origin
+from streamer.core.events import Change, Envelope, Flat, Origin
 from streamer.core.position import Position
 from streamer.core.probe import Probe
 from streamer.core.records import Records
+from streamer.core.rows import Rows
+from streamer.detection.outgoing import Outgoing, Packer
 from streamer.detection.plan import Plan
 from streamer.ports.log import Entries, Shelf, Topic
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
 _FORMATS: dict[str, type[Envelope | Flat | Connect]] = {
     "envelope": Envelope,
@@ -89,9 +89,9 @@ class Stream:
         self.position = position
         self.silent = False  # rows are being skipped on purpose, and the position is not yet valid
         self._origin = origin
-        self._topic = topic
         self._outlet = outlet
-        self._format: Format = _FORMATS[plan.settings.format](origin)
+        format = plan.view.message or _FORMATS[plan.settings.format](origin)
+        self._packer = Packer(origin, format, topic, outlet.topic)
         self._unsent_schema: Entries = {(Shelf.SCHEMAS, origin.schema.digest()): origin.schema.to_bytes()}
 
     def update(self, **fields: Any) -> None:
@@ -112,16 +112,36 @@ class Stream:
             async for key, value in entries:
                 yield int(key.removeprefix(prefix)), value
 
+    async def prepare(self, changes: Sequence[Change]) -> Outgoing:
+        """Number and encode the events. Their records must go with the next `send`."""
+        # A raw message has no form for a delete.
+        changes = [one for one in changes if len(one.rows) and not (self.view.message and one.op == "d")]
+        if self.silent or not changes:
+            return Outgoing()
+        logger.debug("page_read", extra={"poller": self._origin.poller})
+        outgoing = await self._packer.pack(changes, self.position.sequence + 1, time.time_ns() // 1_000_000)
+        self._count(sum(len(change.rows) for change in changes), len(outgoing.refused))
+        return outgoing
+
+    async def refusal(self, rows: Rows, reason: str) -> list[Records]:
+        """Dead letters for rows that cannot become events. They must go with the next `send`."""
+        if self.silent:
+            return []
+        self._count(len(rows), len(rows))
+        return [await self._packer.refusal(rows, reason)]
+
+    def _count(self, events: int, refused: int) -> None:
+        position = self.position
+        self.update(sequence=position.sequence + events, dead_letters=position.dead_letters + refused)
+
     async def send(
-        self, changes: Sequence[Change] = (), memory: Mapping[tuple[str, int], bytes | None] | None = None
-    ) -> set[bytes | None]:
-        """The changes, the position and `memory` commit together. Return the keys of oversized rows."""
-        records: list[Records] = []
-        refused: set[bytes | None] = set()
-        if changes := [change for change in changes if len(change.rows) and not self.silent]:
-            logger.debug("page_read", extra={"poller": self._origin.poller})
-        for change in changes:
-            records += await self._records(change, refused)
+        self,
+        changes: Sequence[Change] = (),
+        memory: Mapping[tuple[str, int], bytes | None] | None = None,
+        records: Sequence[Records] = (),
+    ) -> None:
+        """The changes or the prepared records, the position and `memory` commit together."""
+        records = records or (await self.prepare(changes)).records
         entries: dict[tuple[Shelf, str], bytes | None] = {
             (Shelf.MEMORY, f"{self.address}{part}/{number:012}"): value
             for (part, number), value in (memory or {}).items()
@@ -132,76 +152,6 @@ class Stream:
             entries.update(self._unsent_schema)
             self._unsent_schema = {}
         await self._outlet.send(records, entries)
-        return refused
 
     async def flush(self) -> None:
         await self._outlet.flush()
-
-    async def _records(self, change: Change, refused: set[bytes | None]) -> list[Records]:
-        events = self._format.encode(change, self.position.sequence + 1, time.time_ns() // 1_000_000)
-        self.update(sequence=self.position.sequence + len(change.rows))
-        records = _with_tombstones(self._topic, events) if change.op == "d" else _plain(self._topic, events)
-        limit = (await self._outlet.topic(self._topic)).max_record_bytes
-        if _longest(records.keys) + _longest(records.values) + _header_bytes(records) <= limit:
-            return [records]
-        return await self._without_oversized(records, limit, refused)
-
-    async def _without_oversized(
-        self, records: Records, limit: int, refused: set[bytes | None]
-    ) -> list[Records]:
-        extra = _header_bytes(records)
-        pairs = zip(records.keys, records.values, strict=True)
-        sizes = [len(key or b"") + len(value or b"") + extra for key, value in pairs]
-        kept = [index for index, size in enumerate(sizes) if size <= limit]
-        oversized = [(records.keys[index], size) for index, size in enumerate(sizes) if size > limit]
-        refused.update(key for key, _ in oversized)
-        self.update(dead_letters=self.position.dead_letters + len(oversized))
-        topic = dead_letter_topic(self._origin.deployment)
-        await self._outlet.topic(topic)
-        letters = [self._dead_letter(records.topic, key, size, limit) for key, size in oversized]
-        keys, values = _at(records.keys, kept), _at(records.values, kept)
-        return [
-            Records(records.topic, keys, values, records.headers and _at(records.headers, kept)),
-            Records(topic, [self._origin.poller.encode()] * len(letters), letters),
-        ]
-
-    def _dead_letter(self, topic: str, key: bytes | None, size: int, limit: int) -> bytes:
-        facts = {
-            "poller": self._origin.poller,
-            "table": self.view.schema.qualified_name,
-            "topic": topic,
-            "reason": f"The event has {size} bytes, but the topic takes at most {limit}.",
-        }
-        logger.warning("row_too_large", extra=facts)
-        return msgspec.json.encode(facts | {"key": key and key[:4096].decode(errors="replace")})
-
-
-def dead_letter_topic(deployment: str) -> str:
-    return f"{deployment}.dead-letters"
-
-
-def _plain(topic: str, events: Events) -> Records:
-    return Records(topic, events.keys, events.values, events.headers)
-
-
-def _with_tombstones(topic: str, events: Events) -> Records:
-    if events.values[0] is None or events.keys[0] is None:
-        return _plain(topic, events)
-    values = list(chain.from_iterable(zip(events.values, repeat(None))))
-    return Records(topic, _doubled(events.keys), values, events.headers and _doubled(events.headers))
-
-
-def _doubled(items: Sequence[T]) -> list[T]:
-    return list(chain.from_iterable(zip(items, items, strict=True)))
-
-
-def _at(items: Sequence[T], indexes: Sequence[int]) -> list[T]:
-    return [items[index] for index in indexes]
-
-
-def _longest(items: Sequence[bytes | None]) -> int:
-    return max(map(len, filter(None, items)), default=0)
-
-
-def _header_bytes(records: Records) -> int:
-    return sum(len(name) + len(value) for name, value in records.headers[0]) if records.headers else 0

@@ -13,6 +13,7 @@ from streamer.core import clock
 from streamer.core.errors import ConfigError, TableError, listing
 from streamer.core.events import Change, Op
 from streamer.core.masks import masked_cells, masked_column
+from streamer.core.messages import Message
 from streamer.core.rows import Rows, Value
 from streamer.core.schema import Column
 from streamer.core.selection import Condition, Mark, Relation, Select, UserSql
@@ -55,6 +56,8 @@ class View:
         self.schema = msgspec.structs.replace(table, columns=tuple(columns), key=key)  # of the events
         self._sent = self.schema.names
         self.columns = tuple(dict.fromkeys([*self._sent, *needed]))  # those that are read
+        raw = settings.message
+        self.message = Message(self.schema, raw.topic, raw.key, raw.value, raw.headers) if raw else None
 
     @property
     def has_soft_deletes(self) -> bool:
@@ -74,10 +77,12 @@ class View:
             select = replace(select, last_poll=self._last_poll(select))
         async with aclosing(self.source.read(select)) as pages:
             async for page in pages:
-                masks = ((name, mask) for name, mask in self._masks.items() if name in page.columns)
-                rows = page.replacing({name: masked_cells(page.columns[name], mask) for name, mask in masks})
-                for start in range(0, len(rows), PAGE_ROWS):
-                    yield rows.take(range(start, min(start + PAGE_ROWS, len(rows))))
+                for rows in self.masked(page).split(PAGE_ROWS):
+                    yield rows
+
+    def masked(self, rows: Rows) -> Rows:
+        masks = ((name, mask) for name, mask in self._masks.items() if name in rows.columns)
+        return rows.replacing({name: masked_cells(rows.columns[name], mask) for name, mask in masks})
 
     def _last_poll(self, select: Select) -> tuple[Column, Value]:
         cursor = self.cursor

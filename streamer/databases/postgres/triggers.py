@@ -45,7 +45,8 @@ BEGIN
     EXECUTE {copy} || TG_RELID::regclass || ' t' USING columns;
   ELSE
     {insert}
-    VALUES (CASE TG_OP WHEN 'INSERT' THEN 'c' WHEN 'UPDATE' THEN 'u' ELSE 'd' END, columns, OLD::text, NEW::text);
+    VALUES (CASE TG_OP WHEN 'INSERT' THEN 'c' WHEN 'UPDATE' THEN 'u' ELSE 'd' END,
+            columns, OLD::text, NEW::text);
   END IF;
   RETURN NULL;
 END

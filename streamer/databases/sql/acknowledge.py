@@ -1,6 +1,7 @@
 """A queue's write as SQL, and a way to carry it out that needs no row versions."""
 
 from collections.abc import Collection, Sequence
+from itertools import count
 from typing import Protocol, TypeVar
 
 from streamer.core.errors import StreamerError, TableError
@@ -34,13 +35,11 @@ async def acknowledge(
     `generated` are the archive's columns that take no value.
     """
     missed = []
-    for start in range(0, len(receipts), _ROWS_A_STATEMENT):
-        places = range(start, min(start + _ROWS_A_STATEMENT, len(receipts)))
-        some = receipts.take(places)
+    for start, some in zip(count(0, _ROWS_A_STATEMENT), receipts.split(_ROWS_A_STATEMENT)):
         found = await transaction.lock(Select(how.relation, how.columns, (_located(how, some),)))
         present = set(how.receipts(found).objects())
         matches = [receipt in present for receipt in some.objects()]
-        missed += [place for place, matched in zip(places, matches, strict=True) if not matched]
+        missed += [index for index, matched in enumerate(matches, start) if not matched]
         if unchanged := [index for index, matched in enumerate(matches) if matched]:
             await _write(transaction, how, some.take(unchanged), generated)
     return missed

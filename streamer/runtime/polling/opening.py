@@ -49,7 +49,8 @@ async def open_table(
 ) -> tuple[Stream, Detector]:
     """With `start`, the table starts over from there, whatever was stored."""
     await work.outlet.flush()
-    basis = basis_of(plan, (await work.outlet.topic(polled.topic)).partitions)
+    partitions = (await work.outlet.topic(polled.topic)).partitions if polled.has_one_topic else 0
+    basis = basis_of(plan, partitions)
     columns = {column.name: column.native for column in plan.view.schema.columns}
     stored = next(
         iter([one async for _, one in stored_positions(work.log, polled.poller, polled.address)]), None

@@ -10,9 +10,9 @@ from streamer.core.findings import Finding
 from streamer.core.names import find_table
 from streamer.core.position import Position
 from streamer.detection import methods
+from streamer.detection.outgoing import dead_letter_topic
 from streamer.detection.plan import Plan
 from streamer.detection.span import Span
-from streamer.detection.stream import dead_letter_topic
 from streamer.ports.log import Log
 from streamer.ports.source import Source
 from streamer.runtime.polling.holds import heeding_holds, holding
@@ -54,7 +54,8 @@ class Poller:
 
     async def topics(self) -> list[str]:
         """Those that it may write to."""
-        return [*(polled.topic for polled in await self.tables()), dead_letter_topic(self._deployment)]
+        named = dict.fromkeys(polled.topic for polled in await self.tables() if polled.has_one_topic)
+        return [*named, dead_letter_topic(self._deployment)]
 
     async def _positions(self) -> dict[str, Position]:
         return {address: position async for address, position in stored_positions(self._log, self.name)}
@@ -107,7 +108,9 @@ class Poller:
 async def _try_reading(plan: Plan) -> None:
     """Only the server can tell whether the grants, the condition and the start value will do."""
     view, start = plan.view, plan.settings.start
-    async with aclosing(view.read(replace(view.select(order=plan.order), limit=0))) as pages:
+    conditions = (*(plan.queue.taken or ()), *(plan.queue.left or ())) if plan.queue else ()
+    order = plan.queue.order if plan.queue and not plan.queue.changes else plan.order
+    async with aclosing(view.read(replace(view.select(*conditions, order=order), limit=0))) as pages:
         await anext(pages, None)
     if view.cursor:
         span = Span(plan, None)

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from streamer.config.pollers import PollerSettings
-from streamer.core.errors import ConfigError, TableError, UserError
+from streamer.core.errors import ConfigError, StopError, TableError, UserError
 from streamer.detection.memory import Scratch
 from streamer.detection.plan import Plan
 from streamer.ports.log import Log
@@ -84,6 +84,8 @@ class Shift:
         while not self._run.stopping.is_set():
             try:
                 return await follower.follow(self._run)
+            except StopError:
+                raise
             except UserError as error:
                 if failed.get(table) != str(error):
                     logger.error(

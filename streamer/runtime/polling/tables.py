@@ -10,9 +10,11 @@ from xxhash import xxh32_hexdigest
 
 from streamer.config.pollers import PollerSettings
 from streamer.core.errors import ConfigError, TableError
+from streamer.core.messages import varies
 from streamer.core.names import TableName, find_table, match_tables
 from streamer.core.position import Position
 from streamer.detection.plan import Plan, make_plan
+from streamer.detection.queue.plan import filtered, filters
 from streamer.ports.log import Log, Shelf
 from streamer.ports.source import Source
 
@@ -32,12 +34,17 @@ class Polled:
     def __str__(self) -> str:
         return str(self.table or "the query")
 
+    @property
+    def has_one_topic(self) -> bool:
+        """Otherwise `topic` is a raw message's template."""
+        return not varies(self.topic)
+
     async def plan(self, source: Source) -> Plan:
         if self.table:
             relation = await source.describe(self.table)
         else:
             relation = await source.describe_query(self.poller, self.settings.query or "")
-        return await make_plan(source, relation, self.settings)
+        return await make_plan(source, relation, self.settings, self.poller)
 
 
 def poller_address(poller: str) -> str:
@@ -51,22 +58,28 @@ async def find_tables(
     address = poller_address(poller)
     topic = settings.topic or _topic_name(poller)
     if settings.query:
-        return [Polled(poller, None, settings, topic, address + "/")]
+        return [Polled(poller, None, settings, _message_topic(settings) or topic, address + "/")]
     known = await source.tables()
     if settings.table:
         try:
             table = find_table(settings.table, known)
         except TableError as error:
             raise ConfigError(error.cause, error.way_out) from None
-        return [Polled(poller, table, settings.for_table(table), topic, address + "/")]
-    found = []
-    for table in dict.fromkeys(_matches(settings.tables or (), known, strict)):
-        own = settings.for_table(table)
-        own_topic = (
+        own = filtered(settings.for_table(table), filters(settings.filter, [table], strict).get(table))
+        return [Polled(poller, table, own, _message_topic(own) or topic, address + "/")]
+    tables = list(dict.fromkeys(_matches(settings.tables or (), known, strict)))
+    clauses, found = filters(settings.filter, tables, strict), []
+    for table in tables:
+        own = filtered(settings.for_table(table), clauses.get(table))
+        own_topic = _message_topic(own) or (
             own.topic if own.topic and own.topic != settings.topic else _topic_name(f"{topic}.{table}")
         )
         found.append(Polled(poller, table, own, own_topic, f"{address}{quote(str(table), safe='')}/"))
     return found
+
+
+def _message_topic(settings: PollerSettings) -> str | None:
+    return settings.message.topic if settings.message else None
 
 
 def _matches(patterns: tuple[str, ...], known: list[TableName], strict: bool) -> list[TableName]:

@@ -1,0 +1,1 @@
+"""The queue mechanism: select, emit, then acknowledge in the source."""

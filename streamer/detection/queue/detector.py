@@ -1,0 +1,106 @@
+"""`drain`, `flag` and `eim`."""
+
+from dataclasses import replace
+
+from streamer.core.errors import StopError
+from streamer.core.events import Op
+from streamer.detection.memory import Scratch
+from streamer.detection.pacing import Pace
+from streamer.detection.queue.leaving import Leaver
+from streamer.detection.queue.operations import page_of
+from streamer.detection.queue.plan import QueuePlan, refuse_start
+from streamer.detection.queue.taking import LOCKED, Feed, Taker
+from streamer.detection.stream import Progress, Round, Stream
+
+_SHARE_OF_TIME = 0.2  # for looking through a table that may have nothing new
+
+
+class Queue:
+    def __init__(self, stream: Stream, scratch: Scratch, queue: QueuePlan) -> None:
+        self.blocker: str | None = None
+        self._stream = stream
+        self._queue = queue
+        self._taker = None if queue.taken is None else _taker(stream, scratch, queue)
+        self._leaver = None if queue.left is None else Leaver(stream, scratch, queue, queue.left)
+        self._pace = Pace() if stream.plan.settings.every else Pace(share=_SHARE_OF_TIME)
+        self._is_behind = True
+
+    @property
+    def window_rows(self) -> int:
+        return self._taker.pending.rows if self._taker else 0
+
+    async def load(self) -> None:
+        if self._taker:
+            await self._taker.load()
+        if self._leaver:
+            await self._leaver.load()
+
+    async def begin(self, start: str, by_hand: bool = False) -> None:
+        stream = self._stream
+        refuse_start(start, stream.view.schema, takes_rows=self._taker is not None)
+        stream.update(
+            salt=stream.position.salt + 1, repeating=start != "now" and stream.position.sequence > 0
+        )
+        if self._leaver and start == "now":
+            stream.silent = True
+            await self._leaver.compare()
+            stream.silent = False
+        await stream.send()
+
+    async def resend(self) -> None:
+        await self.begin("beginning")
+
+    async def poll(self, round: Round) -> Progress:
+        stream = self._stream
+        # Only a pass over rows that stay costs more than the probe that can spare it.
+        commits = stream.commits(await stream.probe(round.probe_age)) if self._leaver else None
+        if not (self._is_behind or round.once or self._pace.is_due(commits)):
+            return Progress.CAUGHT_UP
+        sent = stream.position.sequence
+        with self._pace.working():
+            progress = await self._pass(round)
+        self._pace.done(commits)
+        self._is_behind = progress is not Progress.CAUGHT_UP or stream.position.sequence != sent
+        self.blocker = LOCKED if progress is Progress.BLOCKED else None
+        if progress is Progress.CAUGHT_UP and stream.position.repeating:
+            stream.update(repeating=False)
+            await stream.send()
+        return progress
+
+    async def _pass(self, round: Round) -> Progress:
+        await self._stop_at_error_limit()
+        if self._taker and (progress := await self._taker.take(round)) is not Progress.CAUGHT_UP:
+            return progress
+        return Progress.MORE if self._leaver and not await self._leaver.compare(round) else Progress.CAUGHT_UP
+
+    async def _stop_at_error_limit(self) -> None:
+        if self._queue.erroneous is None:
+            return
+        view, limit = self._stream.view, self._stream.plan.settings.error_count_limit
+        last = replace(
+            view.select(*self._queue.erroneous), columns=view.schema.key, offset=limit - 1, limit=1
+        )
+        if [rows async for rows in view.read(last)]:
+            raise StopError(
+                f"{view.schema.qualified_name} has {limit} or more erroneous rows, which is its "
+                "`error_count_limit`.",
+                "Mend or delete them, or raise the limit. Then start the poller again.",
+            )
+
+
+def _taker(stream: Stream, scratch: Scratch, queue: QueuePlan) -> Taker:
+    view, how = stream.view, queue.acknowledgement
+    assert how and queue.taken is not None
+    kept = tuple(dict.fromkeys([*view.columns, *filter(None, [queue.operation])]))
+    select = replace(
+        view.select(*queue.taken, order=queue.order),
+        relation=how.relation,
+        columns=tuple(dict.fromkeys([*kept, *how.columns])),
+    )
+    op: Op = "c" if stream.plan.method == "drain" else "r"
+    feed = Feed(
+        select,
+        masked=lambda rows: view.masked(rows.only(kept)),
+        page=lambda rows: page_of(rows, view.schema.names, queue.operation, op),
+    )
+    return Taker(stream, scratch, how, feed)
