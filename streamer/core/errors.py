@@ -33,7 +33,7 @@ class FencedError(StreamerError):
 
 
 class OffsetGoneError(UserError):
-    """A partition no longer holds the offset that a reader needs: retention passed it, or the topic is new."""
+    """A partition no longer holds the offset that a reader needs: it expired, or the topic is new."""
 
 
 class TableError(UserError):
@@ -58,7 +58,8 @@ class ConstraintError(DataError):
 
 def newer_format(what: str, found: int, known: int) -> UserError:
     return UserError(
-        f"{what} has format version {found}, but this Streamer reads only up to {known}. It was left untouched.",
+        f"{what} has format version {found}, but this Streamer reads only up to {known}. "
+        "It was left untouched.",
         "Upgrade Streamer to the release that wrote it.",
     )
 

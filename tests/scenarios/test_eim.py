@@ -52,7 +52,8 @@ async def test_a_row_that_stays_is_sent_again_when_it_changes(database, siebel):
     polling = siebel(table="eim_a", delete_rows="successful")
     await polling.once()
     await database.execute(
-        "UPDATE eim_a SET name = 'x' WHERE row_id = 7; UPDATE eim_a SET if_row_stat = 'IMPORTED' WHERE row_id = 4;"
+        "UPDATE eim_a SET name = 'x' WHERE row_id = 7;"
+        "UPDATE eim_a SET if_row_stat = 'IMPORTED' WHERE row_id = 4;"
         "INSERT INTO eim_a VALUES (8, 2, NULL, 'n8')"
     )
     assert await sent(polling) == [4, 7, 8]

@@ -90,7 +90,8 @@ async def test_rows_stay_when_the_archive_refuses_one(database, jobs):
 @pytest.mark.parametrize("settings", [{"detect": "drain"}, FLAG, FLAG | {"set": "sent"}])
 async def test_operation_column_gives_the_op_and_keeps_the_order(database, jobs, settings):
     await database.execute(
-        "DELETE FROM jobs; INSERT INTO jobs (id, note) VALUES (1, 'I'), (2, 'd'), (3, 'U '), (4, '?'), (5, 'I')"
+        "DELETE FROM jobs;"
+        "INSERT INTO jobs (id, note) VALUES (1, 'I'), (2, 'd'), (3, 'U '), (4, '?'), (5, 'I')"
     )
     polling = jobs(**settings, operation="note")
     events = await polling.once()
@@ -230,7 +231,8 @@ async def test_keys_of_awkward_types(database, jobs):
 async def test_partitions_that_share_row_places(postgres, tmp_path):
     await postgres.execute(
         "CREATE TABLE jobs (id int, part int) PARTITION BY LIST (part);"
-        "CREATE TABLE a PARTITION OF jobs FOR VALUES IN (1); CREATE TABLE b PARTITION OF jobs FOR VALUES IN (2);"
+        "CREATE TABLE a PARTITION OF jobs FOR VALUES IN (1);"
+        "CREATE TABLE b PARTITION OF jobs FOR VALUES IN (2);"
         "INSERT INTO jobs VALUES (1, 1), (1, 2)"
     )
     polling = Polling(tmp_path, postgres.url, table="jobs", detect="drain", key="id", where="part = 1")
@@ -318,7 +320,8 @@ OUTBOX = {"topic": "acme.{state}", "key": "id", "value": "note", "headers": ["id
 @pytest.mark.parametrize("settings", [{"detect": "drain"}, {"detect": "increasing", "column": "id"}])
 async def test_raw_messages_go_to_their_rows_topics(database, jobs, settings):
     await database.execute(
-        """DELETE FROM jobs; INSERT INTO jobs VALUES (1, 'a', '{"é": 1}'), (2, 'b', NULL), (3, 'a', 'x\n"y')"""
+        """DELETE FROM jobs;"""
+        """INSERT INTO jobs VALUES (1, 'a', '{"é": 1}'), (2, 'b', NULL), (3, 'a', 'x\n"y')"""
     )
     polling = jobs(**settings, message=OUTBOX)
     assert await polling.once() == []
@@ -342,7 +345,8 @@ async def test_a_message_is_masked_and_bytes_go_as_they_are(database, jobs):
 
 async def test_a_row_that_makes_no_valid_message_stays(database, jobs, monkeypatch):
     await database.execute(
-        "DELETE FROM jobs; INSERT INTO jobs VALUES (1, 'a b', ''), (2, NULL, ''), (3, 'test._state.positions', ''), "
+        "DELETE FROM jobs;"
+        "INSERT INTO jobs VALUES (1, 'a b', ''), (2, NULL, ''), (3, 'test._state.positions', ''), "
         f"(4, 'ok', ''), (5, 'ok', '{limit_records(monkeypatch)}')"
     )
     polling = jobs(detect="drain", message={"topic": "{state}", "value": "id", "headers": "note"})

@@ -24,7 +24,8 @@ async def change_table(polling):
 async def test_every_change_arrives_in_order_with_its_old_row(database, polling):
     await install(polling)
     await database.execute(
-        "INSERT INTO jobs VALUES (2, 'b'); UPDATE jobs SET note = NULL WHERE id = 1; DELETE FROM jobs WHERE id = 2;"
+        "INSERT INTO jobs VALUES (2, 'b');"
+        "UPDATE jobs SET note = NULL WHERE id = 1; DELETE FROM jobs WHERE id = 2;"
         "UPDATE jobs SET id = 3; INSERT INTO jobs VALUES (2, '')"
     )
     events = await polling.once()
@@ -144,7 +145,8 @@ async def test_sqlite_replace_is_an_update_and_ignore_is_nothing(sqlite, tmp_pat
     await install(polling)
     await sqlite.execute(
         "INSERT OR IGNORE INTO jobs VALUES (1, 'x'); INSERT INTO jobs (note) VALUES ('b');"
-        "REPLACE INTO jobs VALUES (1, 2.5); INSERT INTO jobs VALUES (2, 'c') ON CONFLICT DO UPDATE SET note = 'd'"
+        "REPLACE INTO jobs VALUES (1, 2.5);"
+        "INSERT INTO jobs VALUES (2, 'c') ON CONFLICT DO UPDATE SET note = 'd'"
     )
     events = await polling.once()
     assert short(events) == ["c2", "u1", "u2"]
@@ -163,7 +165,8 @@ async def test_postgres_values_are_those_of_a_plain_read_even_across_a_dropped_c
     await postgres.execute(
         "SET DateStyle = 'SQL, DMY'; SET extra_float_digits = -3; SET IntervalStyle = sql_standard;"
         f"INSERT INTO jobs VALUES (1, {values}); INSERT INTO jobs (id, t) VALUES (2, '');"
-        f"ALTER TABLE jobs DROP gone; INSERT INTO jobs SELECT 3, t, j, a, f, d, z, i, b, n FROM jobs WHERE id = 1"
+        f"ALTER TABLE jobs DROP gone;"
+        f"INSERT INTO jobs SELECT 3, t, j, a, f, d, z, i, b, n FROM jobs WHERE id = 1"
     )
     (tmp_path / "plain").mkdir()
     plain = await Polling(tmp_path / "plain", postgres.url, table="jobs", detect="diff").once()
