@@ -48,6 +48,10 @@ def init(url: str | None, target: str | None, kafka: str | None, force: bool, as
     if asking:
         offers = _choose(offers)
         target = target or click.prompt("URL of a database to copy them into", default="", show_default=False)
+    if target == url:
+        raise ConfigError(
+            "The target is the source, so each table would be copied onto itself.", "Name another."
+        )
     source, source_variables = _without_password(url, "SOURCE_PASSWORD")
     target, target_variables = _without_password(target or "", "TARGET_PASSWORD")
     _write(path, starter(offers, source, target, kafka))
@@ -71,7 +75,7 @@ async def _look(url: str, path: Path) -> tuple[About, list[Offer]]:
             try:
                 offers.append(Offer(name, (await source.describe(name)).schema))
             except TableError as error:
-                click.echo(printable(f"Left out {name}: {error.cause}"), err=True)
+                click.echo(printable(f"Left out {name}: {error}"), err=True)
         return about, [offer for offer in offers if offer.schema.columns]
 
 

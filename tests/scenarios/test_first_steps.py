@@ -37,6 +37,12 @@ async def test_init_writes_a_config_that_copies_every_keyed_table(project, postg
     assert await sqlite.rows('SELECT * FROM "odd: ""name"" #1"') == [("a",)]
 
 
+async def test_init_refuses_to_copy_a_database_onto_itself(project, sqlite):
+    await sqlite.execute(SHOP)
+    assert "onto itself" in (await project.run("init", sqlite.url, "--target", sqlite.url, status=2)).stderr
+    assert not (project.folder / "streamer.yaml").exists()
+
+
 async def test_init_asks_on_a_terminal(project, sqlite):
     await sqlite.execute(SHOP)
     with Terminal(project.folder, "init") as terminal:
