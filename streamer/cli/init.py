@@ -1,6 +1,7 @@
 """`streamer init`."""
 
 import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -67,7 +68,7 @@ def init(url: str | None, target: str | None, kafka: str | None, force: bool, as
 
 
 async def _look(url: str, path: Path) -> tuple[About, list[Offer]]:
-    config = parse_config(f"connections: {{source: {scalar(url, references=True)}}}", path.with_name("URL"))
+    config = parse_config(f"connections:\n  source: {scalar(url, references=True)}", path.with_name("URL"))
     async with Deployment(config, path.absolute().parent) as deployment:
         source = deployment.source("source")
         about, offers = await source.about(), []
@@ -113,7 +114,7 @@ def _without_password(url: str, variable: str) -> tuple[str, list[str]]:
     # In a message a space ends a URL. Here it may be part of the password.
     spelled = url.replace(" ", "%20")
     hidden = without_passwords(spelled, f"${{{variable}}}")
-    written = url if "${" in url or hidden == spelled else hidden
+    written = url if re.search(r"\$\{.*\}", url) or hidden == spelled else hidden
     return written, [variable] if written != url else []
 
 
