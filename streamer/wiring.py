@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from streamer.config.appliers import ApplierSettings
 from streamer.config.base import suggestion
+from streamer.config.files import layouts, refuse_file_settings
 from streamer.config.loader import load_config
 from streamer.config.model import Config, KafkaSettings
 from streamer.config.pollers import PollerSettings
 from streamer.core.errors import ConfigError
 from streamer.core.tasks import Kind
-from streamer.databases.registry import open_source, open_target
+from streamer.databases.registry import is_file, open_source, open_target
 from streamer.ports.log import Log
 from streamer.ports.source import Source
 from streamer.runtime.deadlines import with_deadlines
@@ -36,7 +37,7 @@ class Deployment:
     def __init__(self, config: Config, folder: Path) -> None:
         self.config = config
         self.folder = folder
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[tuple[str, str | None], Source] = {}
         self._opened: list[Source | Target | Log] = []
 
     @classmethod
@@ -61,12 +62,18 @@ class Deployment:
         endless = ("watch", "share_partitions", "share_tasks")
         return with_deadlines(log, self.config.timeout, server, endless)
 
-    def source(self, connection: str) -> Source:
-        if connection not in self._sources:
-            source = open_source(self._url(connection), self.folder)
+    def source(self, connection: str, poller: str | None = None) -> Source:
+        """A database's pollers share one. A file's do not, since their settings say how it is read."""
+        url = self._url(connection)
+        settings = self.poller_settings(poller) if poller else None
+        if settings and not is_file(url):
+            refuse_file_settings(settings)
+        key = (connection, poller if is_file(url) else None)
+        if key not in self._sources:
+            source = source_for(url, self.folder, settings)
             self._opened.append(source)
-            self._sources[connection] = self._guarded(source, connection)
-        return self._sources[connection]
+            self._sources[key] = self._guarded(source, connection)
+        return self._sources[key]
 
     def target(self, connection: str) -> "Target":
         """A new one each time, so that no applier waits for another's connections."""
@@ -84,7 +91,7 @@ class Deployment:
         from streamer.runtime.polling import Poller
 
         settings = self.poller_settings(name)
-        source = self.source(settings.connection)
+        source = self.source(settings.connection, name)
         return Poller(name, settings, source, self.log, self.config.name)
 
     def applier(self, name: str) -> "Applier":
@@ -146,6 +153,10 @@ class Deployment:
 
     def _file(self, name: str | None) -> Path | None:
         return self.folder / name if name else None
+
+
+def source_for(url: str, folder: Path, poller: PollerSettings | None) -> Source:
+    return open_source(url, folder, layouts(url, poller)) if is_file(url) else open_source(url, folder)
 
 
 def _named(kind: str, name: str, known: Mapping[str, T]) -> T:

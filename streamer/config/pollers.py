@@ -146,6 +146,14 @@ class TableSettings(Section):
     """The character between a text file's fields."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """How a file's dates such as 01/02/2026 are read."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark of a file's numbers such as 1.234,5."""
+    header: int | None = Field(default=None, ge=0, le=10_000)
+    """The row of a file that names its columns, or 0 for none. By default it is found."""
+    as_text: AnyNames = ()
+    """Columns of a file to send just as they are written."""
+    settle: Duration | None = None
+    """How long a file must stand before missing rows count as deleted. By default 5 s."""
 
     @property
     def sets_flag(self) -> bool:

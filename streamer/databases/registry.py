@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from streamer.core.errors import ConfigError, listing
+from streamer.core.layout import Layouts
 from streamer.ports.source import Source
 
 if TYPE_CHECKING:
@@ -37,6 +38,12 @@ def _sqlite_path(url: str, folder: Path) -> Path:
     return folder / unquote(url.partition("://")[2].removeprefix("/"))
 
 
+def _file_path(url: str, folder: Path) -> Path:
+    """Three slashes start an absolute path, as in a browser, and two a relative one."""
+    path = unquote(url.partition("://")[2].partition("?")[0])
+    return folder / re.sub(r"^localhost(?=/)|^/(?=[A-Za-z]:/)", "", path)
+
+
 @dataclass(frozen=True)
 class Engine:
     source: str
@@ -50,12 +57,18 @@ ENGINES = {
     "postgresql": _POSTGRES,
     "postgres": _POSTGRES,
     "sqlite": Engine("sqlite.source:SqliteSource", "sqlite.target:SqliteTarget", _sqlite_path),
+    "file": Engine("files.source:FileSource", locate=_file_path),
 }
 
 
-def open_source(url: str, folder: Path) -> Source:
+def is_file(url: str) -> bool:
+    return _scheme(url) == "file"
+
+
+def open_source(url: str, folder: Path, *layouts: Layouts) -> Source:
+    """Only a file takes `layouts`."""
     engine = _engine(url)
-    source: Source = _load(engine, engine.source)(engine.locate(url, folder))
+    source: Source = _load(engine, engine.source)(engine.locate(url, folder), *layouts)
     return source
 
 

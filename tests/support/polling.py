@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager
 
 from streamer.config.pollers import PollerSettings
 from streamer.core.records import Partition
-from streamer.databases.registry import open_source
 from streamer.logs.embedded import EmbeddedLog
 from streamer.runtime.polling import Poller
 from streamer.runtime.task import Run
+from streamer.wiring import source_for
 from tests.support.logs import closing
 from tests.support.waiting import eventually
 
@@ -29,7 +29,7 @@ class Polling:
     @asynccontextmanager
     async def poller(self):
         settings = PollerSettings.model_validate({"connection": "source", **self.settings})
-        async with self._log() as log, closing(open_source(self.url, self.folder)) as source:
+        async with self._log() as log, closing(source_for(self.url, self.folder, settings)) as source:
             yield Poller("p", settings, source, log, "test")
 
     async def once(self):

@@ -1,0 +1,1 @@
+"""Text files, workbooks and Access databases, each read through a temporary copy in SQLite."""
