@@ -126,7 +126,8 @@ async def test_conditions_take_values_as_values(shop):
 
 
 async def test_a_query_gets_its_placeholder_as_a_value(shop):
-    sql = "/* %%EIO_LAST_POLL%% */ SELECT id FROM items WHERE id > '%%eio_last_poll%%' AND 9 > %%EIO_LAST_POLL%%;"
+    sql = "/* %%EIO_LAST_POLL%% */ SELECT id FROM items"
+    sql += " WHERE id > '%%eio_last_poll%%' AND 9 > %%EIO_LAST_POLL%%;"
     relation = await shop.source.describe_query("q", sql)
     [column] = relation.schema.columns
 

@@ -23,7 +23,8 @@ SHAPES = {
 # Each write is appended to the table `seen`, so the order of all writes is compared too.
 TRIGGERS = {
     "postgres": """CREATE FUNCTION {0}() RETURNS trigger LANGUAGE plpgsql AS
-        $$ BEGIN UPDATE seen SET story = story || NEW.id || '/' || coalesce(NEW.b, 0) || ' '; RETURN NEW; END $$;
+        $$ BEGIN UPDATE seen SET story = story || NEW.id || '/' || coalesce(NEW.b, 0) || ' ';
+        RETURN NEW; END $$;
         CREATE TRIGGER {0} AFTER INSERT OR UPDATE ON {0} FOR EACH ROW EXECUTE FUNCTION {0}()""",
     "sqlite": """CREATE TRIGGER {0}_u AFTER UPDATE ON {0} BEGIN
         UPDATE seen SET story = story || NEW.id || '/' || coalesce(NEW.b, 0) || ' '; END""",

@@ -15,7 +15,7 @@ from tests.support.waiting import eventually
 
 
 class Polling:
-    """Each run is a new poller on a new source, as after a restart. `settings` may be changed between runs."""
+    """Each run is a new poller on a new source, as after a restart. `settings` may change between runs."""
 
     def __init__(self, folder, url, **settings):
         self.folder = folder

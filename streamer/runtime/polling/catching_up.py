@@ -1,4 +1,4 @@
-"""Asking a poller that runs elsewhere to look at a table now. The request is a note, which it removes when done."""
+"""Asking a poller that runs elsewhere to look at a table now. It removes the request when done."""
 
 import asyncio
 import secrets
