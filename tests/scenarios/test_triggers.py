@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamer.core.errors import ConfigError, TableError, UserError
+from streamer.core.errors import TableError, UserError
 from tests.support.polling import Polling, short
 from tests.support.queues import ids_in, install, limit_records, records
 
@@ -90,8 +90,9 @@ async def test_reload_and_a_new_log_send_the_table_anew(database, polling, tmp_p
     assert await polling.ids() == ["r2", "r1", "r2"]
     await database.execute("INSERT INTO jobs VALUES (3, 'c')")
     assert await polling.ids() == ["c3"]
-    with pytest.raises(ConfigError, match="cannot be skipped"):
-        await polling.move("now")
+    await database.execute("UPDATE jobs SET note = '' WHERE id = 3")
+    await polling.move("now")
+    assert await polling.ids() == ["u3"]
 
     (tmp_path / "other").mkdir()
     assert await Polling(tmp_path / "other", database.url, **polling.settings).ids() == ["r1", "r2", "r3"]
@@ -119,6 +120,23 @@ async def test_an_oversized_change_stays_and_stops_nothing(database, polling, mo
     assert (await polling.ids(), await polling.ids()) == (["r1", "c3"], [])
     assert len(await records(polling, "test.dead-letters")) == 1
     assert len(await ids_in(database, await change_table(polling))) == 1
+
+
+async def test_an_oversized_change_that_comes_to_fit_undoes_no_later_one(database, polling, monkeypatch):
+    long = limit_records(monkeypatch)
+    await database.execute("ALTER TABLE jobs ADD size integer")
+    await install(polling)
+    await database.execute(
+        f"INSERT INTO jobs VALUES (2, '{long}', 1), (3, '{long}', 1);"
+        f"UPDATE jobs SET note = '' WHERE id > 1; UPDATE jobs SET size = 2; DELETE FROM jobs WHERE id = 3"
+    )
+    events = await polling.once()
+    polling.settings["exclude"] = "note"
+    copy = {}
+    for event in filter(None, events + await polling.once()):
+        copy[(event["after"] or event["before"])["id"]] = event["after"] and event["after"]["size"]
+    assert copy == {1: 2, 2: 2, 3: None}
+    assert await ids_in(database, await change_table(polling)) == []
 
 
 async def test_a_newer_change_table_is_left_untouched(database, polling):

@@ -60,7 +60,7 @@ class SqliteWriter:
             connection = await connect(self._path, "rw")
             try:
                 with classified(self._path):
-                    await connection.executescript("PRAGMA foreign_keys = ON; PRAGMA busy_timeout = 1000")
+                    await connection.execute("PRAGMA foreign_keys = ON")
                     yield connection
             finally:
                 await connection.interrupt()
@@ -88,7 +88,8 @@ class SqliteWriter:
     async def acknowledge(self, how: Acknowledgement, receipts: Rows) -> Sequence[int] | None:
         async with self._connection() as connection:
             try:
-                await connection.execute("BEGIN IMMEDIATE")
+                # While we wait to commit, no new reader gets in.
+                await connection.executescript("PRAGMA busy_timeout = 500; BEGIN IMMEDIATE")
                 generated = await _generated(connection, how.write)
                 missed = await acknowledge(_Transaction(connection), how, receipts, generated)
                 await connection.execute("COMMIT")

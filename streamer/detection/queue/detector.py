@@ -22,8 +22,9 @@ class Queue:
         self._queue = queue
         self._taker = None if queue.taken is None else _taker(stream, scratch, queue)
         self._leaver = None if queue.left is None else Leaver(stream, scratch, queue, queue.left)
-        self._pace = Pace() if stream.plan.settings.every else Pace(share=_SHARE_OF_TIME)
-        self._is_behind = True
+        share = 1.0 if stream.plan.settings.every else _SHARE_OF_TIME
+        self._taking, self._comparing = Pace(share=share), Pace(share=share)
+        self._has_taken = self._is_in_backlog = False
 
     @property
     def window_rows(self) -> int:
@@ -51,27 +52,39 @@ class Queue:
         await self.begin("beginning")
 
     async def poll(self, round: Round) -> Progress:
-        stream = self._stream
-        # Only a pass over rows that stay costs more than the probe that can spare it.
-        commits = stream.commits(await stream.probe(round.probe_age)) if self._leaver else None
-        if not (self._is_behind or round.once or self._pace.is_due(commits)):
-            return Progress.CAUGHT_UP
-        sent = stream.position.sequence
-        with self._pace.working():
-            progress = await self._pass(round)
-        self._pace.done(commits)
-        self._is_behind = progress is not Progress.CAUGHT_UP or stream.position.sequence != sent
-        self.blocker = LOCKED if progress is Progress.BLOCKED else None
+        stream, progress = self._stream, Progress.CAUGHT_UP
+        if self._taker and (self._has_taken or round.once or self._taking.is_due()):
+            progress = await self._take(self._taker, round)
+        if self._leaver and progress is Progress.CAUGHT_UP:
+            progress = await self._compare(self._leaver, round)
         if progress is Progress.CAUGHT_UP and stream.position.repeating:
             stream.update(repeating=False)
             await stream.send()
         return progress
 
-    async def _pass(self, round: Round) -> Progress:
-        await self._stop_at_error_limit()
-        if self._taker and (progress := await self._taker.take(round)) is not Progress.CAUGHT_UP:
-            return progress
-        return Progress.MORE if self._leaver and not await self._leaver.compare(round) else Progress.CAUGHT_UP
+    async def _take(self, taker: Taker, round: Round) -> Progress:
+        """Only a read that found nothing earns a rest."""
+        sent = self._stream.position.sequence
+        with self._taking.working():
+            if not self._is_in_backlog:
+                await self._stop_at_error_limit()
+            progress = await taker.take(round)
+        self._taking.done()
+        self._is_in_backlog = progress is not Progress.CAUGHT_UP
+        self._has_taken = self._is_in_backlog or self._stream.position.sequence != sent
+        self.blocker = LOCKED if progress is Progress.BLOCKED else None
+        return progress
+
+    async def _compare(self, leaver: Leaver, round: Round) -> Progress:
+        commits = self._stream.commits(await self._stream.probe(round.probe_age))
+        if not (round.once or self._comparing.is_due(commits)):
+            return Progress.CAUGHT_UP
+        with self._comparing.working():
+            await self._stop_at_error_limit()
+            if not await leaver.compare(round):
+                return Progress.MORE
+        self._comparing.done(commits)
+        return Progress.CAUGHT_UP
 
     async def _stop_at_error_limit(self) -> None:
         if self._queue.erroneous is None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import aclosing
 from itertools import chain
 
@@ -45,8 +45,7 @@ class Pending:
         self._last = 0
         self._owed: dict[int, Rows] = {}
         self._writing: tuple[list[int], asyncio.Task[Sequence[int] | None]] | None = None
-        self._doubts: list[int] = []
-        self.doubtful: set[bytes] = set()  # the keys of sent rows that may be read again
+        self.doubts: dict[int, list[bytes]] = {}  # by entry, the keys of sent rows that may be read again
         self.unwritten_bytes = 0
 
     @property
@@ -61,11 +60,10 @@ class Pending:
                 if receipts.write == self._write and self._how.versioned:
                     self._owed[self._last] = receipts.rows()
                 else:
-                    self._doubt(receipts.rows(), [self._last])
+                    self._doubt(receipts.rows(), self._last)
 
-    def _doubt(self, receipts: Rows, entries: Sequence[int]) -> None:
-        self._doubts += entries
-        self.doubtful.update(receipts.only(self._how.write.key).objects())
+    def _doubt(self, receipts: Rows, entry: int) -> None:
+        self.doubts[entry] = receipts.only(self._how.write.key).objects()
 
     def add(self, receipts: Rows) -> Memory:
         """What is returned must be sent with the rows' events."""
@@ -119,7 +117,7 @@ class Pending:
         parts = [self._owed.pop(number) for number in numbers]
         memory: Memory = {(PART, number): None for number in numbers}
         for number, rows, entry in self._entries(_joined(parts).take(missed), None) if missed else ():
-            self._doubt(rows, [number])
+            self._doubt(rows, number)
             memory[PART, number] = entry
         await self._stream.send(memory=memory)
         return True
@@ -130,11 +128,11 @@ class Pending:
             self._writing[1].cancel()
             await asyncio.gather(self._writing[1], return_exceptions=True)
 
-    async def end_doubts(self) -> None:
-        """Every row that was waiting has now been read, and sent as a repeat."""
-        if self._doubts:
-            await self._stream.send(memory={(PART, number): None for number in self._doubts})
-            self._doubts, self.doubtful = [], set()
+    async def end_doubts(self, entries: Collection[int]) -> None:
+        """Their rows have since been read again and sent as repeats, or are gone."""
+        if entries:
+            await self._stream.send(memory={(PART, number): None for number in entries})
+            self.doubts = {number: keys for number, keys in self.doubts.items() if number not in entries}
 
 
 def _joined(parts: Sequence[Rows]) -> Rows:

@@ -5,9 +5,11 @@ of two changes to one key the later is never sent first.
 """
 
 import time
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable, Sequence, Set
 from contextlib import aclosing, closing
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from streamer.core.errors import TableError
 from streamer.core.names import TableName
@@ -36,6 +38,8 @@ class Feed:
     select: Select
     masked: Callable[[Rows], Rows]
     page: Callable[[Rows], Page]
+    # Mends a page in which these rows, once refused, now come after newer ones.
+    overtaken: Callable[[Page, Sequence[int]], Awaitable[Page]] | None = None
 
 
 class Taker:
@@ -65,16 +69,18 @@ class Taker:
     async def _take(self, spool: Spool, round: Round) -> Progress:
         limit, started = self._limit + 2 * self._refused.rows, time.monotonic()
         count, seeking = await self._read(spool, limit)
+        doubts = dict(self.pending.doubts)  # those that arise from here on concern the next statement
+        doubtful = set(chain.from_iterable(doubts.values()))
         await self._refused.start_pass()
         for rows, receipts in spool:
-            await self._send(rows, receipts)
+            await self._send(rows, receipts, doubtful)
             if round.stopping.is_set():
                 await self.pending.settle()
                 return Progress.MORE
             if self.pending.unwritten_bytes >= _WRITE_BYTES and not await self.pending.start_writing():
                 return Progress.BLOCKED
         if count < limit:
-            await self.pending.end_doubts()
+            await self.pending.end_doubts(doubts)
             await self._refused.forget_unmet()
             self._limit = _FIRST_LIMIT
         elif seeking > _SEEKING_SHARE * (time.monotonic() - started):
@@ -104,14 +110,18 @@ class Taker:
         if await self._stream.view.source.describe(name) != relation:
             raise TableError(f"The columns of {name} changed while it was read.")
 
-    async def _send(self, rows: Rows, receipts: Rows) -> None:
+    async def _send(self, rows: Rows, receipts: Rows, doubtful: Set[bytes]) -> None:
+        retried: list[int] = []
         if self._refused.rows:
             compared = await self._refused.compare(rows, in_pass=True)
             if not (fresh := sorted([*compared.new, *compared.changed])):
                 return
             rows, receipts = rows.take(fresh), receipts.take(fresh)
+            retried = [bisect_left(fresh, row) for row in compared.changed]
         page = self._feed.page(rows)
-        if doubtful := self.pending.doubtful:
+        if retried and self._feed.overtaken:
+            page = await self._feed.overtaken(page, retried)
+        if doubtful:
             keys = receipts.only(self._how.write.key).objects()
             page = page.repeating(lambda row: keys[row] in doubtful)
         records, refused = await prepare(self._stream, page)

@@ -1,18 +1,23 @@
 """`triggers`: a change table is drained, and the table itself is read only to send it anew."""
 
+import logging
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
 from streamer.core.capture import FORMAT, WHOLE_HISTORY, Capture, Changes
-from streamer.core.errors import ConfigError, newer_format
+from streamer.core.errors import newer_format
 from streamer.core.rows import Rows
 from streamer.core.selection import Mark, Select
+from streamer.detection.compare import by_keys
 from streamer.detection.memory import Scratch
 from streamer.detection.queue.operations import Page, marked, page_of_changes
 from streamer.detection.queue.plan import refuse_start
 from streamer.detection.queue.taking import LOCKED, Feed, Taker
 from streamer.detection.stream import Progress, Round, Stream
 from streamer.detection.view import last_mark
+
+logger = logging.getLogger(__name__)
 
 _STEP_ROWS = 100_000  # between steps, the change table gets its turn
 
@@ -30,7 +35,9 @@ class Triggers:
         self._own = (*how.write.key, "format", "op")
         columns = dict.fromkeys([*self._own, *how.columns, *self._old.values(), *self._new.values()])
         self._select = Select(changes.relation, tuple(columns), order=how.write.key)
-        self._taker = Taker(stream, scratch, how, Feed(self._select, self._masked, self._page))
+        self._taker = Taker(
+            stream, scratch, how, Feed(self._select, self._masked, self._page, self._overtaken)
+        )
 
     @property
     def window_rows(self) -> int:
@@ -51,6 +58,17 @@ class Triggers:
         # A change may be older than the row that a reload has sent.
         return page.repeating(lambda row: True) if self._stream.position.repeating else page
 
+    async def _overtaken(self, page: Page, late: Sequence[int]) -> Page:
+        """An old change must not bring back a deleted row. A reload then corrects the values."""
+        view, ops = self._view, list(page.ops)
+        for row in late:
+            key = page.after.only(view.schema.key).take([row])
+            if ops[row] != "d" and not [found async for found in view.read(view.select(by_keys(key)))]:
+                ops[row] = "d" if ops[row] == "u" else None
+        self._stream.update(repeating=True, reloaded=Mark(()))
+        rekeyed = [row for row in page.rekeyed if ops[row] == "u"]
+        return replace(page, ops=ops, rekeyed=set(rekeyed)).repeating(lambda row: True)
+
     async def load(self) -> None:
         await self._taker.load()
 
@@ -58,12 +76,8 @@ class Triggers:
         stream = self._stream
         refuse_start(start, self._view.schema, takes_rows=False)
         has_sent = stream.position.sequence > 0
-        if start == "now" and has_sent:
-            raise ConfigError(
-                "Recorded changes cannot be skipped: only a change that was sent is ever deleted.",
-                f"To drop them, run `streamer triggers remove {self._poller} --force`, then "
-                "install the triggers again with `start: now` in the config.",
-            )
+        if start == "now" and has_sent:  # only a change that was sent is ever deleted
+            logger.warning("recorded_changes_kept", extra={"poller": self._poller})
         if start == "beginning" and (has_sent or not await self._holds_whole_history()):
             await self.resend()
         else:
