@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from streamer.core.errors import ConfigError, StreamerError, TableError
 from streamer.core.layout import Layout
@@ -38,12 +39,13 @@ _READERS: dict[Kind, Callable[[str], Any]] = {
     Kind.INTEGER: int,
     Kind.FLOAT: float,
     Kind.BYTES: bytes.fromhex,
-    Kind.UUID: lambda text: text.strip("{}").lower(),
+    Kind.UUID: lambda text: str(UUID(bytes.fromhex(text).decode())),  # its text, taken for binary
 }
 _COLUMN = re.compile(r"^\t\[(.+)\]\t\t\t(.+?)(?: \([\d, ]+\))?(?: NOT NULL)?(?:, )?$", re.MULTILINE)
-_PRIMARY_KEY = re.compile(r"^\t, PRIMARY KEY \((.+)\)$", re.MULTILINE)
+_PRIMARY_KEY = re.compile(r"^ALTER TABLE `.+` ADD PRIMARY KEY \((.+)\);$", re.MULTILINE)
 _TIME_FORMAT = "%Y-%m-%dT%H:%M:%S"
-_LOST_DATE = "1900-01-00T00:00:00"  # what mdbtools prints for a day before 1899-12-30 or after 4637
+_LOST_DATE = "1900-01-00T00:00:00"
+_LONGEST_TEXT = 199_990  # bytes, a few characters short of the buffer of mdb-export
 _UNKNOWN_TYPE = "Warning: mdb_col_to_string called on unsupported data type"
 
 
@@ -64,14 +66,16 @@ class AccessDatabase:
         return [name for line in _run(snapshot, "mdb-tables", "-1", SNAPSHOT) if (name := line.rstrip("\n"))]
 
     def table(self, snapshot: Snapshot, name: str, layout: Layout) -> Table:
-        definition = "".join(_run(snapshot, "mdb-schema", f"--table={name}", SNAPSHOT, "access"))
-        columns = tuple(_column(*found) for found in _COLUMN.findall(definition))
+        if name.startswith("-"):
+            raise TableError(f"mdbtools would take the name of table {name!r} for an option.", "Rename it.")
+        schema = ("mdb-schema", "--no-relations", "--no-comments", f"--table={name}", SNAPSHOT)
+        columns = tuple(
+            _column(*found) for found in _COLUMN.findall("".join(_run(snapshot, *schema, "access")))
+        )
         if not columns:
             raise _damaged(snapshot.name, 0, f"table {name!r} has no columns")
-        # Only some dialects print the key. No Access name may hold a backtick.
-        keyed = _PRIMARY_KEY.search(
-            "".join(_run(snapshot, "mdb-schema", f"--table={name}", SNAPSHOT, "sqlite"))
-        )
+        # Of the dialects that print the key, this one keeps the letter case. No name holds a backtick.
+        keyed = _PRIMARY_KEY.search("".join(_run(snapshot, *schema, "mysql")))
         key = tuple(re.findall(r"`(.+?)`", keyed[1])) if keyed else ()
         return Table(columns, _batches(snapshot, name, columns, layout), key)
 
@@ -86,7 +90,7 @@ def _batches(
 ) -> Generator[Batch, None, None]:
     names = [column.name for column in columns]
     excluded = {match_name(one, names) for one in layout.exclude}
-    [stated] = _run(snapshot, "mdb-count", "--", SNAPSHOT, name)
+    [stated] = _run(snapshot, "mdb-count", SNAPSHOT, name)
     options = (
         "--no-header",
         "--bin=hex",
@@ -94,7 +98,7 @@ def _batches(
         f"--date-format={_TIME_FORMAT}",
     )
     count = 0
-    with closing(_run(snapshot, "mdb-export", *options, "--", SNAPSHOT, name)) as lines:
+    with closing(_run(snapshot, "mdb-export", *options, SNAPSHOT, name)) as lines:
         try:
             for rows in in_batches(row or [""] for row in csv.reader(lines, strict=True)):
                 values = [
@@ -111,16 +115,24 @@ def _batches(
 
 
 def _values(table: str, column: Column, cells: Sequence[str]) -> list[Any]:
-    if column.kind is Kind.OTHER or (column.kind is Kind.TIMESTAMP and _LOST_DATE in cells):
-        fault = (
-            "has a type" if column.kind is Kind.OTHER else "holds a date, before 1899-12-30 or after 4637,"
-        )
+    if lost := _lost(column, cells):
         raise TableError(
-            f"Column {column.name!r} of {table} {fault} that mdbtools cannot read.",
+            f"Column {column.name!r} of {table} holds {lost}, which mdbtools cannot read.",
             "List it under `exclude`.",
         )
     read = _READERS.get(column.kind, str)
     return [read(cell) if cell else None for cell in cells]
+
+
+def _lost(column: Column, cells: Sequence[str]) -> str | None:
+    """What mdbtools leaves out or cuts short, and says nothing of."""
+    if column.kind is Kind.OTHER:
+        return "a newer type, such as Large Number or Attachment"
+    if column.kind is Kind.TIMESTAMP and _LOST_DATE in cells:
+        return "a date before 1899-12-30 or after 4637"
+    if column.native.startswith("Memo") and any(len(cell.encode()) > _LONGEST_TEXT for cell in cells):
+        return f"a text of more than {_LONGEST_TEXT:,} bytes"
+    return None
 
 
 def _run(snapshot: Snapshot, *command: str) -> Generator[str, None, None]:

@@ -13,12 +13,12 @@ from streamer.core.names import match_name
 from streamer.core.schema import Column, Kind
 from streamer.databases.files.format import Batch, Table
 from streamer.databases.files.header import Row, column_names, filled, find_header
-from streamer.databases.files.values import doubt, read_texts
+from streamer.databases.files.values import doubt, is_value, read_texts
 
 logger = logging.getLogger(__name__)
 
 MOST_COLUMNS = 1000
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_FOOTER = re.compile(r"(grand )?totals?:?|sum:?|\(\d+ rows?( affected)?\)|```", re.IGNORECASE)
 
 
 def grid_table(parts: Generator[list[Row], None, None], where: str, layout: Layout, kind: Kind) -> Table:
@@ -51,6 +51,7 @@ class _Grid:
         self._where = where
         self._layout = layout
         self._is_text = is_text
+        self._is_free_text: dict[str, bool] = {}
         self._verbatim = {match_name(name, names) for name in (*layout.as_text, *layout.exclude)}
 
     def batches(self, parts: Iterator[list[Row]], place: int) -> Iterator[Batch]:
@@ -68,11 +69,9 @@ class _Grid:
             columns = zip(self._names, zip(*rows, strict=True), strict=True)
             yield Batch(places, [self._values(name, cells, places) for name, cells in columns])
             last = places[-1], filled(rows[-1])[0]
-        if last and _TOTAL.fullmatch(str(last[1]).strip()):
-            advice = (
-                f"Row {last[0]} looks like a total, and is sent like any other. `where` can leave it out."
-            )
-            logger.warning("total_row", extra={"table": self._where, "advice": advice})
+        if last and _FOOTER.fullmatch(str(last[1]).strip()):
+            advice = f"Row {last[0]} looks like a total or a note, but is sent. `where` can leave it out."
+            logger.warning("footer_row", extra={"table": self._where, "advice": advice})
 
     def _fitted(self, row: Row, place: int) -> Row:
         width = len(self._names)
@@ -91,7 +90,9 @@ class _Grid:
         else:
             texts = iter(read_texts([cell for cell in cells if isinstance(cell, str)], self._layout))
             values = [next(texts) if isinstance(cell, str) else cell for cell in cells]
-        if found := doubt(values, self._layout):
+        if name not in self._is_free_text and (first := next(filter(None, values), None)):
+            self._is_free_text[name] = not is_value(first)
+        if not self._is_free_text.get(name) and (found := doubt(values, self._layout)):
             index, remedy = found
             raise TableError(
                 f"Row {places[index]} of {self._where} has {values[index]!r:.60} in column {name!r}, "

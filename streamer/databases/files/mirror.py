@@ -57,6 +57,12 @@ class Mirror(SqliteSource):
         if not self._readers:
             self._shared.stop()
 
+    async def close(self) -> None:
+        """Its thread would keep the process from exiting until a slow query had ended."""
+        if not self._is_retired:
+            await self._shared.interrupt()
+            self.retire()
+
 
 def _as_booleans(cells: Cells) -> Cells:
     return Cells([_BOOLEANS.get(item, item) for item in cells.items])

@@ -1,7 +1,7 @@
 """A program that prints the sheet names of the workbook on its input, or one sheet's rows, as lines of JSON.
 
-calamine holds a sheet's whole rectangle in memory, and aborts when it cannot. One stray cell in the far
-corner is enough, so it gets a process of its own with a limit.
+calamine holds a sheet's whole rectangle in memory, and aborts when it cannot. One stray cell far from
+the table makes that gigabytes, so it gets a process of its own with a limit.
 """
 
 import sys

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -62,7 +63,7 @@ class FileSource:
         self._names: list[str] = []
         self._queries: dict[str, _Subject] = {}
         self._loaded: dict[_Subject, _Loaded] = {}
-        self._faults: dict[_Subject, tuple[int, StreamerError]] = {}
+        self._faults: dict[_Subject, tuple[int, Callable[[], StreamerError]]] = {}
 
     async def about(self) -> About:
         await self.tables()
@@ -135,18 +136,17 @@ class FileSource:
 
     async def _reload(self, subject: _Subject, snapshot: Snapshot) -> None:
         old = self._loaded.get(subject)
-        number, fault = self._faults.get(subject, (0, None))
-        if fault and number == snapshot.number:
-            raise fault.with_traceback(None)
+        if (fault := self._faults.get(subject)) and fault[0] == snapshot.number:
+            raise fault[1]()
         try:
             self._loaded[subject] = await self._load(subject, snapshot)
         except sqlite3.Error as error:
             raise classify(error, temporary_folder()) from None
         except StreamerError as error:
             # The settings have fitted this file before, so its next save may well mend it.
-            fault = UnavailableError(error.cause, error.way_out) if old else error
-            self._faults[subject] = snapshot.number, fault
-            raise fault from None
+            again = partial(UnavailableError if old else type(error), error.cause, error.way_out)
+            self._faults[subject] = snapshot.number, again
+            raise again() from None
         if old:
             old.mirror.retire()
 
@@ -182,5 +182,5 @@ class FileSource:
             task.cancel()
         await asyncio.gather(*self._work, return_exceptions=True)
         for loaded in self._loaded.values():
-            loaded.mirror.retire()
+            await loaded.mirror.close()
         self._watch.close()

@@ -56,9 +56,9 @@ def _answers(snapshot: Snapshot, *sheet: str) -> Generator[Any, None, None]:
 def _fault(name: str, status: int, complaint: str) -> StreamerError:
     if complaint.startswith("PasswordError"):
         return TableError(f"{name} is protected by a password.", "Save a copy without one.")
-    if complaint.startswith(("MemoryError", "memory allocation")) or "capacity overflow" in complaint:
+    if any(sign in complaint for sign in ("Cell limit exceeded", "MemoryError", "memory allocation")):
         return TableError(
-            f"{name} needs more than {MOST_MEMORY >> 20:,} MiB of memory.",
+            f"{name} has a sheet too large for {MOST_MEMORY >> 20:,} MiB of memory.",
             "Delete any stray cells far below or to the right of the table, or save it as CSV.",
         )
     reason = complaint.partition("\n")[0] or f"exit status {status}"
