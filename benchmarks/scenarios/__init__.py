@@ -16,6 +16,7 @@ QUEUES = {
     "drain": (shapes.ORDERS, "true", {}),
     "flag": (shapes.FLAGGED, "state = 'new'", {"column": "state", "value": "new", "set": "sent"}),
     "eim": (shapes.INTERFACE_TABLE, "true", {"delete_rows": "successful"}),
+    "triggers": (shapes.ORDERS, "true", {}),
 }
 
 

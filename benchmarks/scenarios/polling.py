@@ -9,7 +9,7 @@ from benchmarks.checks import check_events, expect
 from benchmarks.measuring import until_complete, until_exit
 from benchmarks.scenarios.base import Scenario
 from benchmarks.tools.job import Job, Reading
-from benchmarks.tools.streamer import running, topic_of
+from benchmarks.tools.streamer import POLLER, running, topic_of
 from benchmarks.topics import PARTITIONS
 
 COPY_OUT = "bare COPY out"
@@ -31,10 +31,13 @@ class Poll(Scenario):
             topic = self.partitions and await cleanup.enter_async_context(lab.new_topic(self.partitions))
             if self.pending:
                 queue, table = await cleanup.enter_async_context(lab.own_source(self.shape, rows))
-                source, progress = (queue.url, table), partial(self._acknowledged, queue, table, topic, rows)
+                source = queue.url, table
             else:
-                source, progress = await lab.source(self.shape, rows, self.engine), None
+                source = await lab.source(self.shape, rows, self.engine)
             job = Job(lab.folder(), topic, Reading(*source, self.shape.key, **self.reading), once=not topic)
+            if job.reading.settings.get("detect") == "triggers":
+                table = await _installed(tool, job)
+            progress = self.pending and partial(self._acknowledged, queue, table, topic, rows)
             await lab.settle()
             figures = await poll(tool, job, rows, progress)
             events = topic.values() if topic else tailed(tool, job)
@@ -61,6 +64,14 @@ class Poll(Scenario):
         rate = rows / (time.perf_counter() - started)
         expect("The server's count", status, f"COPY {rows}")
         return {"steady": rate, "whole": rate}
+
+
+async def _installed(streamer, job):
+    """The change table, which starts with one change for each row."""
+    with streamer.project(job) as project:
+        install = project.start("triggers", "install", POLLER, "--json")
+        await until_exit(running(install), 0)
+        return install.json["tables"][0]["change_table"]
 
 
 async def poll(tool, job, rows, progress=None):

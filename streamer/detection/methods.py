@@ -1,6 +1,7 @@
 """Which mechanism serves each method, and what it promises."""
 
 from streamer.core.findings import Finding
+from streamer.core.messages import topic_glob, varies
 from streamer.detection.cursor import Cursor
 from streamer.detection.diff import Diff
 from streamer.detection.last_run import LastRun
@@ -80,6 +81,10 @@ def findings(plan: Plan) -> list[Finding]:
         Finding("needs", f"{_needs(plan)}."),
         Finding("warning" if promise.startswith("weaker") else "ok", f"{table}: guarantee: {promise}."),
     ]
+    if (message := plan.settings.message) and message.topic and varies(message.topic):
+        found.append(
+            Finding("needs", f"The right to write to, and create, topics {topic_glob(message.topic)}.")
+        )
     if plan.facts.create_index:
         advice = f"{table}: {plan.order[0]} has no index, so each poll reads the whole table."
         found.append(Finding("warning", f"{advice} Run: {plan.facts.create_index};"))

@@ -334,6 +334,7 @@ async def test_raw_messages_go_to_their_rows_topics(database, jobs, settings):
     assert await records(polling, "acme.b") == [(b"2", None, {"id": b"2"})]
     async with polling._log() as log:
         assert sorted(await log.topics()) == ["acme.a", "acme.b"]
+    assert any("topics acme.*" in finding.text for finding in await polling.check())
 
 
 async def test_a_message_is_masked_and_bytes_go_as_they_are(database, jobs):
