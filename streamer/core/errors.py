@@ -28,6 +28,14 @@ class UnavailableError(StreamerError):
     """The environment failed (connection, disk, deadlock, deadline). It follows the retry schedule."""
 
 
+class BusyError(UnavailableError):
+    """A server answered, but asks for another try, no sooner than in `wait` seconds."""
+
+    def __init__(self, cause: str, wait: float) -> None:
+        super().__init__(cause)
+        self.wait = wait
+
+
 class FencedError(StreamerError):
     """A newer owner has claimed this work, and nothing more of ours can commit."""
 
@@ -46,6 +54,7 @@ class DataError(StreamerError):
     def __init__(self, cause: str, sqlstate: str = "") -> None:
         super().__init__(cause)
         self.sqlstate = sqlstate
+        self.suspect: int | None = None  # which of the rows written, if the database gave a hint
 
 
 class TruncationError(DataError):

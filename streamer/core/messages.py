@@ -85,8 +85,8 @@ def _raw(rows: Rows, column: Column) -> list[bytes | None]:
             text = msgspec.json.decode(cell, type=str)
             return b64decode(text) if is_bytes else text.encode()
         if cell.startswith(b"{"):  # in SQLite, a blob in a column of text, or the reverse
-            labelled = msgspec.json.decode(cell, type=dict[str, str])
-            return b64decode(labelled["base64"]) if "base64" in labelled else labelled["text"].encode()
+            [(label, text)] = msgspec.json.decode(cell, type=dict[str, str]).items()
+            return b64decode(text) if label == "base64" else text.encode()
         return None if cell == b"null" else cell
 
     return list(map(raw, rows.columns[column.name].json()))

@@ -76,7 +76,8 @@ class Transaction(Protocol):
     async def write(self, table: TargetTable, write: Write) -> Sequence[int]:
         """Return the rising indexes of the rows that missed.
 
-        After a DataError or a TableError the transaction goes on only by `undo`.
+        After a DataError or a TableError the transaction goes on only by `undo`. A DataError's `suspect`
+        only shortens the search for the bad row, so it may be wrong or None.
         """
 
     async def commit(self) -> None: ...

@@ -3,12 +3,13 @@
 import os
 import random
 from contextlib import suppress
-from dataclasses import replace
 
 import pytest
 
+from streamer.core.apply.mould import Mould
 from streamer.core.errors import UserError
-from streamer.logs.embedded.reader import EmbeddedReader
+from streamer.core.schema import Column, Kind, TableSchema
+from streamer.runtime.applying import pages
 from streamer.runtime.task import Run
 from tests.support.applying import Applying, event, tombstone
 
@@ -20,6 +21,13 @@ SHAPES = {
     "unique": "a varchar(3), b integer UNIQUE, at date",
     "watched": "a varchar(3), b integer, at date",
 }
+COLUMNS = (
+    Column("id", Kind.INTEGER, "integer", size=32),
+    Column("a", Kind.TEXT, "text"),
+    Column("b", Kind.INTEGER, "integer", size=32),
+    Column("at", Kind.DATE, "date"),
+)
+SENT = TableSchema("postgresql", "shop", None, "items", COLUMNS, ("id",))
 # Each write is appended to the table `seen`, so the order of all writes is compared too.
 TRIGGERS = {
     "postgres": """CREATE FUNCTION {0}() RETURNS trigger LANGUAGE plpgsql AS
@@ -31,18 +39,23 @@ TRIGGERS = {
 }
 
 
-def random_event(chance, keys, is_tidy):
+def random_records(chance, keys, is_tidy):
+    """Tidy events have a schema and every field, as a poller's do."""
     id = chance.randrange(keys)
     values = {
-        "a": chance.choices(["x", "y", None, "long"], [8, 8, 1, 1])[0],
+        "a": chance.choices(["x", "y", None, "long"], [12, 12, 1, 1])[0],
         "b": chance.choice([None, *range(keys + 3)]),
         "at": chance.choices(["2026-01-01", "2026-02-30"], [20, 1])[0],
     }
     row = {"id": id} | {name: value for name, value in values.items() if is_tidy or chance.random() < 0.8}
-    op = chance.choices(["r", "c", "u", "d", "move", "tombstone"], [3, 3, 4, 2, 0.3 * (not is_tidy), 0.5])[0]
+    op = chance.choices(["r", "c", "u", "d", "move", "tombstone"], [3, 3, 4, 2, 0.3, 0.3])[0]
+    source = {"schema_id": f"test:{SENT.digest()}"} if is_tidy else {}
+    if op == "tombstone":
+        return [tombstone(id)]
     if op == "move":
-        return event("u", row, before={"id": chance.randrange(keys)})
-    return tombstone(id) if op == "tombstone" else event(op, row)
+        return [event("u", row, before={"id": chance.randrange(keys)}, **source)]
+    ending = [tombstone(id)] if op == "d" and chance.random() < 0.7 else []
+    return [event(op, row, before={"id": id} if op == "u" else None, **source), *ending]
 
 
 def random_settings(chance):
@@ -59,20 +72,6 @@ def random_settings(chance):
         },
         "data_errors": {"other": chance.choice(["ignore", "log"]), "escalate": escalation("log", "suspend")},
     }
-
-
-async def fetch_one_record(reader, wait, fetch=EmbeddedReader.fetch):
-    return [
-        replace(
-            fetched,
-            offsets=[offset],
-            keys=[key],
-            values=[value],
-            next_offset=offset + 1,
-        )
-        for fetched in await fetch(reader, wait)
-        for offset, key, value in zip(fetched.offsets, fetched.keys, fetched.values, strict=True)
-    ]
 
 
 async def outcome(applying, name, shape):
@@ -104,9 +103,12 @@ async def test_a_page_equals_its_events_one_by_one(tmp_path, target, shape, monk
         chance = random.Random(f"{shape} {case}")
         applying = Applying(tmp_path / str(case), target, **random_settings(chance))
         keys, is_tidy = chance.choice([2, 5, 12]), case % 2
-        await applying.send(event("d", {"id": 0}), *(random_event(chance, keys, is_tidy) for _ in range(30)))
+        records = [record for _ in range(30) for record in random_records(chance, keys, is_tidy)]
+        await applying.send(event("d", {"id": 0}), *records, schemas=[SENT])
+        monkeypatch.setattr(pages, "_MOST_RECORDS", 8 if is_tidy else 100)
         as_a_page = await outcome(applying, f"page_{case}", shape)
         with monkeypatch.context() as patch:
-            patch.setattr(EmbeddedReader, "fetch", fetch_one_record)
+            patch.setattr(pages, "_MOST_RECORDS", 1)
+            patch.setattr(Mould, "changes", lambda *_: None)
             assert as_a_page == await outcome(applying, f"singly_{case}", shape), case
         assert as_a_page["offsets"]["offset"] or as_a_page["tallies"]

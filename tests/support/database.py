@@ -116,6 +116,13 @@ class PostgresDatabase(Database):
     async def rows(self, sql, *parameters):
         return [tuple(row) for row in await (await self.connection()).fetch(sql, *parameters)]
 
+    async def types(self, table):
+        """Each column's type, in their order."""
+        columns = "pg_attribute WHERE attrelid = $1::text::regclass AND attnum > 0 ORDER BY attnum"
+        return dict(
+            await self.rows(f"SELECT attname, format_type(atttypid, atttypmod) FROM {columns}", table)
+        )
+
     async def _connect(self):
         # Tests alter tables between two runs of one query, which a cached statement does not survive.
         return await asyncpg.connect(self.url, statement_cache_size=0)

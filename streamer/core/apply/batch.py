@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from streamer.core.apply.bind import Change
 from streamer.core.apply.decode import Page, Source
 from streamer.core.apply.policy import Action, Group, Policy
 from streamer.core.apply.table import Strictness, TargetTable
-from streamer.core.errors import TableError
+from streamer.core.errors import StreamerError, TableError
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Obstacle(NamedTuple):
     error: TableError | None = None  # None where the stream was halted already
     action: Action | None = None  # None leaves it to the policy for table errors
     escalated: Group | None = None
+    is_cut: bool = False  # nothing is held: the page ends here, and its rest follows the commit
+    failure: StreamerError | None = None  # what cut it, to be raised after that commit
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +52,20 @@ class Batch:
     segments: Sequence[Segment]
     sources: Sequence[tuple[int, Source]]  # each with the first place that it holds for
 
+    def from_place(self, place: int) -> "Batch":
+        segments = (
+            replace(one, changes=[change for change in one.changes if change.place >= place])
+            for one in self.segments
+        )
+        return replace(self, segments=[one for one in segments if one.changes or one.obstacle])
+
     def source_at(self, place: int) -> Source:
         return self.sources[bisect_right(self.sources, place, key=lambda entry: entry[0]) - 1][1]
+
+    def for_replay(self) -> "Batch":
+        routes = (replace(one.route, policy=one.route.policy.for_replay()) for one in self.segments)
+        segments = [replace(one, route=route) for one, route in zip(self.segments, routes, strict=True)]
+        return replace(self, segments=segments)
 
 
 def gathered(segments: Sequence[Segment]) -> list[Segment]:

@@ -117,13 +117,11 @@ class Binder:
         if odd := [field for field in given if not is_valid_name(field, table.longest_name)]:
             error = DataError(f"{odd[0][:100]!r} cannot be the name of a column.", "42602")
             return [refusal(place, error) for place in places]
-        fields = {self._column_for(field): field for field in sorted(given, key=table.columns.__contains__)}
-        rest = [name for name in table.columns if name in fields and name not in table.computed]
-        names = tuple(dict.fromkeys([*table.key, *rest]))
+        names, fields = self.layout(given)
         columns, errors = [], dict[int, DataError]()
         for name in names:
             values = given[fields[name]] if name in fields else self._from_record_keys(page, places, name)
-            fitted, refusals = self._fit(name, fields.get(name, name), values)
+            fitted, refusals = self.fit(name, fields.get(name, name), values)
             columns.append(fitted)
             errors = refusals | errors
         keys = key_texts(table, columns[: len(table.key)])
@@ -133,9 +131,14 @@ class Binder:
             changes[index] = refusal(places[index], error, keys[index] if has_key else "", names)
         return changes
 
-    def _fit(
-        self, name: str, field: str, values: Sequence[Any]
-    ) -> tuple[Sequence[Any], dict[int, DataError]]:
+    def layout(self, given: Iterable[str]) -> tuple[tuple[str, ...], dict[str | None, str]]:
+        """The columns that rows with these fields write, the key's first, and each column's field."""
+        table = self.table
+        fields = {self._column_for(field): field for field in sorted(given, key=table.columns.__contains__)}
+        rest = [name for name in table.columns if name in fields and name not in table.computed]
+        return tuple(dict.fromkeys([*table.key, *rest])), fields
+
+    def fit(self, name: str, field: str, values: Sequence[Any]) -> tuple[Sequence[Any], dict[int, DataError]]:
         table, column = self.table, self.table.columns[name]
         if table.strictness is Strictness.WATCHED and not column.nullable:
             column = msgspec.structs.replace(column, nullable=True)  # a trigger may fill it in
@@ -170,7 +173,7 @@ class Binder:
         """The key of each row, as text and as values. The text is empty where the row has no key."""
         given = zip(*map(self._key_values, rows), strict=True)
         columns = [
-            self._fit(name, name, values)[0] for name, values in zip(self.table.key, given, strict=True)
+            self.fit(name, name, values)[0] for name, values in zip(self.table.key, given, strict=True)
         ]
         keys = zip(key_texts(self.table, columns), zip(*columns, strict=True), strict=True)
         return [("" if None in values else text, values) for text, values in keys]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -16,6 +16,7 @@ from streamer.core.schema import SCHEMA_ID_HEADER
 
 MOST_EVENT_BYTES = 16 << 20
 
+T = TypeVar("T")
 Row = dict[str, Any]
 
 TOMBSTONE = "tombstone"
@@ -56,11 +57,16 @@ class _WrappedKey(msgspec.Struct, forbid_unknown_fields=True):
     schema: msgspec.Raw = msgspec.Raw()
 
 
-_EVENT = msgspec.json.Decoder(Event, float_hook=Decimal)
-_ROW = msgspec.json.Decoder(Row, float_hook=Decimal)
-_WRAPPED_KEY = msgspec.json.Decoder(_WrappedKey, float_hook=Decimal)
+def decoder_of(shape: type[T]) -> msgspec.json.Decoder[T]:
+    """No number passes through a float, unless `shape` says that it is one."""
+    return msgspec.json.Decoder(shape, float_hook=Decimal)
+
+
+_EVENT = decoder_of(Event)
+_ROW = decoder_of(Row)
+_WRAPPED_KEY = decoder_of(_WrappedKey)
 # Bytes that are not UTF-8 raise a ValueError, and an exponent beyond Decimal's range an ArithmeticError.
-_UNREADABLE = (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError)
+UNREADABLE = (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError)
 _OP, _AFTER, _SOURCE = attrgetter("op"), attrgetter("after"), attrgetter("source")
 
 
@@ -73,12 +79,6 @@ class Page:
     keys: Sequence[bytes | None]
     values: Sequence[bytes | None]
     headers: Sequence[Headers] | None
-
-    def from_place(self, start: int) -> "Page":
-        if not start:
-            return self
-        headers = self.headers and self.headers[start:]
-        return Page(self.topic, self.offsets[start:], self.keys[start:], self.values[start:], headers)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,11 +98,11 @@ def key_of(record_key: bytes | None) -> tuple[Row, bytes | None]:
     try:
         wrapped = _WRAPPED_KEY.decode(record_key or b"")
         return wrapped.payload, _schema_bytes(wrapped.schema)
-    except _UNREADABLE:
+    except UNREADABLE:
         pass
     try:
         return _ROW.decode(record_key or b""), None
-    except _UNREADABLE:
+    except UNREADABLE:
         return {}, None
 
 
@@ -127,6 +127,18 @@ class PageDecoder:
             _, places, members = zip(*group, strict=True)
             stretches.append(Stretch(source, _schema_bytes(schema), places, members))
         return stretches
+
+    def passes_over(self, page: Page, places: Sequence[int], ops: Sequence[str]) -> bool:
+        """Count a page as read elsewhere, unless one of its other records is a tombstone without its `d`."""
+        keys = page.keys
+        if len(places) < len(keys):
+            deleted = {place: keys[place] for place, op in zip(places, ops, strict=True) if op == "d"}
+            deleted[-1] = self._deleted
+            tombstones = (place for place, value in enumerate(page.values) if value is None)
+            if any(keys[place] is None or deleted.get(place - 1) != keys[place] for place in tombstones):
+                return False
+        self._deleted = keys[-1] if page.values[-1] is not None and ops[-1] == "d" else None
+        return True
 
     @staticmethod
     def _is_uniform(events: list[Event]) -> bool:
@@ -165,7 +177,7 @@ def _envelopes(page: Page) -> list[Event] | None:
         return None
     try:
         return list(map(_EVENT.decode, values))
-    except _UNREADABLE:
+    except UNREADABLE:
         return None
 
 
@@ -181,7 +193,7 @@ def _event_at(page: Page, place: int) -> Event:
         return Event("r", after=_ROW.decode(value), source=source) if source else _EVENT.decode(value)
     except RecursionError:
         return _refused("The event is nested too deeply.", source)
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         return _refused(f"The record is not a change event in UTF-8 JSON: {error}.", source)
 
 

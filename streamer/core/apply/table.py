@@ -19,6 +19,7 @@ class Strictness(IntEnum):
     CHECKED = 1  # a check or a computed value may refuse any version of a row
     LINKED = 2  # a foreign key or a second unique key sees the order across keys
     WATCHED = 3  # a trigger sees every write, or keys that are spelled differently may be equal
+    FINAL = 4  # a write cannot be undone, as it starts a program or posts to a URL
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import struct
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from types import GenericAlias
+from typing import Annotated, Any
 
 import msgspec
 
@@ -21,6 +22,7 @@ MOST_NESTING = 100
 _NULL = type(None)
 _TIMES = frozenset({Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ})
 _NOT_FINITE = frozenset({"NaN", "Infinity", "-Infinity"})
+_LABELLED_INFINITIES = [{label: word} for label in ("real", "text") for word in ("Infinity", "-Infinity")]
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})?", re.ASCII)
 _CLOCK = re.compile(r"(\d\d?:\d\d(?::\d\d)?)(?:\.(\d*?)0*(?!\d))? ?(?:Z|[+-](\d[\d:]*))?")
 _JSON = msgspec.json.Encoder(decimal_format="number")
@@ -41,11 +43,38 @@ def fit_column(
         try:
             if value is None and not column.nullable:
                 raise DataError(f"Column {column.name!r} cannot be null.", "23502")
-            fitted.append(_fit(value, column, is_binary, fit))
+            fitted.append(_fit(value, column, is_binary, is_typed, fit))
         except DataError as error:
             fitted.append(None)
             refusals[index] = error.with_traceback(None)
     return fitted, refusals
+
+
+def exact_type(column: Column, sent: Column, is_typed: bool, is_key: bool) -> Any:
+    """A type for the JSON parser, all of whose values `fit_column` would leave as they are. Else Any."""
+    kinds = {column.kind, sent.kind}
+    is_alike = is_typed and (sent.kind, sent.native) == (column.kind, column.native)
+    if column.array != sent.array or (column.array and not is_alike) or kinds & {Kind.BYTES, Kind.ANY}:
+        return Any
+    exact: Any
+    if kinds == {Kind.INTEGER}:
+        limit = 2 ** (min(column.size or 64, 64) - 1)
+        exact = Annotated[int, msgspec.Meta(ge=-limit, le=limit - 1)]
+    elif kinds == {Kind.FLOAT} and not is_key and (is_alike or column.size != 32):
+        exact = float | str if is_alike else float
+    elif kinds == {Kind.BOOLEAN}:
+        exact = bool
+    elif kinds & {Kind.INTEGER, Kind.FLOAT, Kind.BOOLEAN}:
+        return Any
+    elif column.kind is Kind.TEXT:
+        exact = Annotated[str, msgspec.Meta(max_length=column.size)]
+    elif is_alike:
+        exact = str
+    else:
+        return Any
+    if column.array:
+        exact = GenericAlias(list, exact | None)
+    return exact | None if column.nullable and not is_key else exact
 
 
 def _all_fit(
@@ -65,11 +94,13 @@ def _all_fit(
     return is_alike or (kind is Kind.BOOLEAN and types == {bool})
 
 
-def _fit(value: Any, column: Column, is_binary: bool, fit: Callable[[Any], Any]) -> Any:
+def _fit(value: Any, column: Column, is_binary: bool, is_typed: bool, fit: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict | list):
         _refuse_too_deep(column.name, value)
         if isinstance(value, list) and column.array:
-            return [_fit(element, column, is_binary, fit) for element in value]
+            return [_fit(element, column, is_binary, is_typed, fit) for element in value]
+        if not is_typed and isinstance(value, dict) and value in _LABELLED_INFINITIES:
+            return float(value["real"]) if "real" in value else value["text"]
         return fit(_flattened(value, column))
     if is_binary and isinstance(value, str) and not value.startswith(("[", "{")):
         return _bytes(value, column)
@@ -101,6 +132,8 @@ def _flattened(value: dict[str, Any] | list[Any], column: Column) -> str | bytes
             return _bytes(value["base64"], column)
         if isinstance(value.get("text"), str) and column.kind is Kind.BYTES:
             return str(value["text"])
+        if value in _LABELLED_INFINITIES:
+            return str(*value.values())
     return _JSON.encode(value).decode()
 
 
@@ -113,12 +146,12 @@ def _bytes(text: str, column: Column) -> bytes:
 
 def _typed(value: Any, column: Column, is_alike: bool) -> Any:
     kind = column.kind
+    if column.array and isinstance(value, str) and value.startswith(("[", "{")):
+        return value  # perhaps a whole array, in the target's own spelling
     if kind is Kind.BYTES:
         return value if isinstance(value, bytes) else str(value).encode()
     if isinstance(value, bytes):
         raise _inexact(value, column)
-    if column.array and isinstance(value, str) and value.startswith(("[", "{")):
-        return value  # perhaps a whole array, in the target's own spelling
     if kind is Kind.TEXT:
         text = value if isinstance(value, str) else _JSON.encode(value).decode()
         if column.size is not None and len(text) > column.size and not _is_padding(text, column):

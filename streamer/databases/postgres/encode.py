@@ -148,7 +148,10 @@ def _arrays(column: Column, items: list[bytes]) -> Cells:
     if mend := _ELEMENTS.get(column.kind):
         arrays = map(msgspec.json.decode, texts)
         return Cells.of([_mended(array, mend) if isinstance(array, list) else array for array in arrays])
-    return Cells("\n".join(texts).encode().split(b"\n"))
+    lines = "\n".join(texts).encode()
+    if column.kind is Kind.FLOAT:
+        lines = lines.replace(b"-0,", b"-0.0,").replace(b"-0]", b"-0.0]")
+    return Cells(lines.split(b"\n"))
 
 
 def _mended(value: Value, mend: Callable[[str], str]) -> Value:

@@ -26,7 +26,8 @@ _APPLICATION = "streamer-apply"
 # A deferred constraint would fail the commit, where no single event can be blamed.
 _BEGIN = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL TimeZone = 'UTC'; "
-    "SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = 'postgres'; SET LOCAL jit = off"
+    "SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = 'postgres'; SET LOCAL jit = off; "
+    "SET LOCAL array_nulls = on; SET LOCAL xmloption = content"
 )
 # Two sessions that create one table at once fail in the catalog, even with IF NOT EXISTS.
 _ONE_DDL_AT_A_TIME = "SELECT pg_advisory_xact_lock(hashtext('streamer ddl'))"

@@ -1,17 +1,26 @@
 """Writing a page of rows to PostgreSQL: one array a column, one statement a page."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import asyncpg
 
 from streamer.core.apply.table import Strictness, TargetTable, Values, Verb, Write
+from streamer.core.errors import DataError
 from streamer.databases.postgres.catalog import qualified
-from streamer.databases.postgres.connection import quote_name
+from streamer.databases.postgres.connection import classify, quote_name
 from streamer.databases.postgres.target_tables import Dialect
-from streamer.databases.postgres.target_text import CSV_OPTIONS, array_literal, csv_lines, spelled
+from streamer.databases.postgres.target_text import (
+    CSV_OPTIONS,
+    array_literal,
+    csv_lines,
+    row_at_line,
+    spelled,
+)
 
 _WORTH_A_COPY = 100
+_COPY_LINE = re.compile(r"^COPY .*?, \w+ (\d+)", re.MULTILINE)
 
 
 async def write_rows(connection: asyncpg.Connection, table: TargetTable, write: Write) -> Sequence[int]:
@@ -48,19 +57,31 @@ async def _copy_new_rows(connection: asyncpg.Connection, table: TargetTable, wri
     sql = _Statements(table, replace(write, names=table.key)).present()
     present = sorted(await connection.fetchval(sql, *keys, array_literal(list(range(len(rows))))) or ())
     if len(present) < len(rows):
-        found = set(present)
-        new = [row for index, row in enumerate(rows) if index not in found] if found else rows
-        await connection.copy_to_table(
-            table.name.name,
-            schema_name=table.name.namespace,
-            columns=write.names,
-            source=memoryview(csv_lines(new)),
-            **CSV_OPTIONS,
-        )
+        new = sorted(set(range(len(rows))).difference(present)) if present else range(len(rows))
+        await _copy(connection, table, write, new)
     if not present:
         return []
     missed = await _run(connection, table, replace(write, rows=[rows[index] for index in present]))
     return [present[index] for index in missed]
+
+
+async def _copy(
+    connection: asyncpg.Connection, table: TargetTable, write: Write, indexes: Sequence[int]
+) -> None:
+    rows = write.rows if len(indexes) == len(write.rows) else [write.rows[index] for index in indexes]
+    try:
+        await connection.copy_to_table(
+            table.name.name,
+            schema_name=table.name.namespace,
+            columns=write.names,
+            source=memoryview(csv_lines(rows)),
+            **CSV_OPTIONS,
+        )
+    except asyncpg.PostgresError as error:
+        refusal, line = classify(error), _COPY_LINE.search(error.context or "")
+        if line and isinstance(refusal, DataError):
+            refusal.suspect = indexes[row_at_line(rows, int(line[1]))]
+        raise refusal from None
 
 
 async def _run(connection: asyncpg.Connection, table: TargetTable, write: Write) -> Sequence[int]:

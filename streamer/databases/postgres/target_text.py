@@ -5,7 +5,9 @@ whole page and only the escapes that PostgreSQL reads differently are mended.
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -18,6 +20,7 @@ CSV_OPTIONS = {"format": "csv", "null": "null", "escape": "\\"}
 _JSON = msgspec.json.Encoder()
 _ESCAPES = {b"\\n": b"\n", b"\\t": b"\t", b"\\r": b"\r", b"\\b": b"\b", b"\\f": b"\f"}
 _CONTROL = re.compile(rb"\\(?:[ntrbf]|u00([01][0-9a-f]))")
+_NOT_PLAIN = frozenset({list, bytes})
 _BACKSLASH = b"\xff"  # UTF-8 never has this byte
 
 
@@ -37,7 +40,10 @@ def _needs_spelling(column: Column) -> bool:
 def _spelling(value: Any) -> Any:
     if isinstance(value, bytes):
         return "\\x" + value.hex()
-    return _nested_literal(value) if isinstance(value, list) else value
+    if not isinstance(value, list):
+        return value
+    is_plain = _NOT_PLAIN.isdisjoint(map(type, value))
+    return array_literal(value).decode() if is_plain else _nested_literal(value)
 
 
 def _nested_literal(value: Any) -> str:
@@ -55,6 +61,13 @@ def array_literal(values: Sequence[Any]) -> bytes:
 
 def csv_lines(rows: Sequence[Values]) -> bytes:
     return _unescaped(_JSON.encode_lines(rows).replace(b"]\n[", b"\n")[1:-2])
+
+
+def row_at_line(rows: Sequence[Values], line: int) -> int:
+    """COPY counts the line breaks inside values too."""
+    encoded = _JSON.encode_lines(rows[:line]).replace(b"\\\\", _BACKSLASH).splitlines()
+    last_lines = list(accumulate(1 + row.count(b"\\n") for row in encoded))
+    return min(bisect_left(last_lines, line), len(rows) - 1)
 
 
 def _unescaped(json: bytes) -> bytes:

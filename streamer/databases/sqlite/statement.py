@@ -54,6 +54,8 @@ class SqliteStatement(Statement):
 def stored_value(column: Column, value: Value) -> object:
     """The inverse of `cells_of`."""
     if isinstance(value, dict):
+        if "real" in value:
+            return _INFINITIES[value["real"]]
         return b64decode(value["base64"]) if "base64" in value else value["text"]
     if isinstance(value, str) and column.kind is Kind.BYTES:
         return b64decode(value)
@@ -65,15 +67,17 @@ def stored_value(column: Column, value: Value) -> object:
 def cells_of(column: Column, values: Sequence[object]) -> Cells:
     types = set(map(type, values))
     foreign = str if column.kind is Kind.BYTES else bytes
-    if foreign in types or (float in types and (math.inf in values or -math.inf in values)):
-        values = [_json_form(value, foreign) for value in values]
+    is_infinite = float in types and (math.inf in values or -math.inf in values)
+    if foreign in types or is_infinite or (column.kind is Kind.FLOAT and str in types):
+        values = [_json_form(value, column, foreign) for value in values]
     return Cells.of(values)
 
 
-def _json_form(value: object, foreign: type) -> object:
-    """Base64 and text look alike, so the one that is foreign to the column's type is labelled."""
-    if isinstance(value, foreign):
+def _json_form(value: object, column: Column, foreign: type) -> object:
+    """Base64, text and an infinity look alike, so what is foreign to the column's type is labelled."""
+    if isinstance(value, foreign) or (column.kind is Kind.FLOAT and value in _INFINITIES):
         return {"base64": b64encode(value).decode()} if isinstance(value, bytes) else {"text": value}
     if isinstance(value, float) and math.isinf(value):
-        return "Infinity" if value > 0 else "-Infinity"
+        spelled = "Infinity" if value > 0 else "-Infinity"
+        return spelled if column.kind is Kind.FLOAT else {"real": spelled}
     return value

@@ -1,6 +1,7 @@
 """Reads a lane's partitions from their stored offsets, and makes each page ready to be written."""
 
 import logging
+import math
 from bisect import bisect_left
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from streamer.runtime.applying.owner import Ready, Shared
 logger = logging.getLogger(__name__)
 
 _FETCH_SECONDS = 5.0
+_MOST_RECORDS = 4000  # decoded, they take several times their bytes
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Pages:
                 while True:
                     found = await reader.fetch(_FETCH_SECONDS)
                     while found:
-                        yield await self._ready(cursors[found[0].partition], found.pop(0))
+                        yield await self._ready(cursors[found[0].partition], _first_page(found))
             finally:
                 await reader.close()
         except OffsetGoneError as error:
@@ -65,15 +67,14 @@ class Pages:
 
     async def _ready(self, cursor: _Cursor, fetched: Fetched) -> Ready:
         partition, stored = fetched.partition, cursor.stored
-        page = Page(partition.topic, fetched.offsets, fetched.keys, fetched.values, fetched.headers)
-        if stored.is_contradicted_by(page):
+        if stored.is_contradicted_by(_page_of(fetched)):
             raise self._lost(
                 f"Partition {partition.number} of topic {partition.topic!r} no longer holds the records "
                 f"that were applied before offset {stored.next_offset}: "
                 "the topic was deleted and created anew."
             )
         start, cursor.read_to = max(cursor.read_to, cursor.wanted_from), fetched.next_offset
-        page = page.from_place(bisect_left(page.offsets, start))
+        page = _page_of(_part(fetched, slice(bisect_left(fetched.offsets, start), None), fetched.next_offset))
         paused = self._shared.halts.paused()
 
         def due(stream: str) -> int | None:
@@ -81,7 +82,7 @@ class Pages:
                 return None
             return stored.due_from(stream)
 
-        batch = await self._shared.router.batch(page, cursor.decoder.decode(page), due)
+        batch = await self._shared.router.next_batch(page, cursor.decoder, due)
         logger.debug("page_fetched", extra={"applier": self._shared.report.name})
         return Ready(partition, start, fetched.next_offset, batch, cursor.decoder.source, fetched.appended_at)
 
@@ -93,3 +94,24 @@ class Pages:
             f"(for one topic, `streamer position set {name} TOPIC:beginning`). "
             "If rows were lost, `streamer reload` emits them anew.",
         )
+
+
+def _first_page(found: list[Fetched]) -> Fetched:
+    """Take it from `found`."""
+    whole = found.pop(0)
+    if len(whole.offsets) <= _MOST_RECORDS:
+        return whole
+    size = math.ceil(len(whole.offsets) / math.ceil(len(whole.offsets) / _MOST_RECORDS))
+    found.insert(0, _part(whole, slice(size, None), whole.next_offset))
+    return _part(whole, slice(size), whole.offsets[size])
+
+
+def _part(whole: Fetched, part: slice, next_offset: int) -> Fetched:
+    offsets, keys, values, headers = whole.offsets[part], whole.keys[part], whole.values[part], whole.headers
+    return Fetched(
+        whole.partition, offsets, keys, values, headers and headers[part], next_offset, whole.appended_at
+    )
+
+
+def _page_of(fetched: Fetched) -> Page:
+    return Page(fetched.partition.topic, fetched.offsets, fetched.keys, fetched.values, fetched.headers)

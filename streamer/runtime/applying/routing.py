@@ -4,6 +4,7 @@ import asyncio
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from operator import attrgetter
@@ -12,7 +13,8 @@ from streamer.config.appliers import ApplierSettings, DecodeSettings, TargetTabl
 from streamer.core.apply import shape
 from streamer.core.apply.batch import Batch, Obstacle, Route, Segment, gathered
 from streamer.core.apply.bind import Binder, Change, refusal
-from streamer.core.apply.decode import REFUSED, TOMBSTONE, Page, Row, Source, Stretch, Unreadable
+from streamer.core.apply.decode import REFUSED, TOMBSTONE, Page, PageDecoder, Row, Source, Stretch, Unreadable
+from streamer.core.apply.mould import Mould
 from streamer.core.apply.policy import Action
 from streamer.core.apply.table import TargetTable
 from streamer.core.apply.values import shallow
@@ -43,6 +45,7 @@ class _Binding:
     fault: DataError | None = None  # of the schema, which every event shares
     described: TargetTable | None = None
     binder: Binder | None = None
+    mould: Mould | None = None  # of the binder
     seen_at: float = 0.0
 
 
@@ -54,6 +57,18 @@ class Router:
         self._tables = Tables(applier, target)
         self._bindings: dict[tuple[str, Source, bytes | None], _Binding] = {}
         self._one_at_a_time = asyncio.Lock()
+
+    async def next_batch(self, page: Page, decoder: PageDecoder, due: Due) -> Batch:
+        """Of the page that follows the decoder's last."""
+        binding = self._bindings.get((page.topic, decoder.source, None))
+        if binding and binding.binder and binding.mould and page.offsets:
+            offset = due(binding.route.stream)
+            is_fresh = time.monotonic() - binding.seen_at < _TRUSTED_SECONDS
+            is_due = offset is not None and offset <= page.offsets[0]
+            if is_fresh and is_due and (changes := binding.mould.changes(page, decoder)):
+                route = replace(binding.route, table=binding.binder.table)
+                return Batch(page, [Segment(route, changes)], [(0, decoder.source)])
+        return await self.batch(page, decoder.decode(page), due)
 
     async def batch(self, page: Page, stretches: Sequence[Stretch], due: Due = lambda _: 0) -> Batch:
         segments = []
@@ -187,6 +202,13 @@ def _bind(binding: _Binding, described: TargetTable, page: Page, stretch: Stretc
     binding.described, binding.seen_at = described, time.monotonic()
     binding.route = replace(binding.route, name=str(table.name))
     binding.binder = Binder(table, {column.name: column for column in origin.schema.columns}, convert)
+    binding.mould = None
+    is_whole = binding.settings.new_columns == "ignore" or all(
+        match_name(name, table.columns) for name in origin.schema.names
+    )
+    if origin.schema.columns and is_whole and convert is None:
+        with suppress(ValueError):
+            binding.mould = Mould(binding.binder, stretch.source)
     return binding.binder
 
 

@@ -41,23 +41,29 @@ class Settling:
         self._is_at_savepoint = False
         while chunk := changes[strides.next()]:
             free, waiting = self._sorted_out(chunk)
+            attempt = (
+                Attempt(self._transaction, route.table, route.policy.mended(self.tally))
+                if route.table
+                else None
+            )
             try:
-                misses, is_refused = await self._attempt(route, free), False
+                misses, is_refused = await self._attempt(attempt, free), False
             except TableError as error:
                 await self._undo()
                 return verdicts, Obstacle(chunk[0].place, error)
             except DataError as error:
                 await self._undo()
+                _let_go(error)
                 if len(chunk) > 1:
-                    strides.failed()
+                    strides.failed(_index_of(attempt.suspect, chunk) if attempt and attempt.suspect else None)
                     continue
-                misses, is_refused = [Miss(chunk[0], fault_of(error), error.with_traceback(None))], True
+                misses, is_refused = [Miss(chunk[0], fault_of(error), error)], True
             if await self._lock_tally(route, misses):
                 continue
             found, turn = judge(misses, route.policy, self.tally, lambda place: self._may_wait(route, place))
             if turn:
                 await self._undo()
-                if before := bisect_left(chunk, turn.miss.change.place, key=_PLACE):
+                if before := _index_of(turn.miss.change, chunk):
                     strides.shorten(before)
                     continue
                 assert turn.action in HALTS
@@ -79,7 +85,7 @@ class Settling:
                 free.append(change)
         return free, waiting
 
-    async def _attempt(self, route: Route, changes: Sequence[Change]) -> list[Miss]:
+    async def _attempt(self, attempt: Attempt | None, changes: Sequence[Change]) -> list[Miss]:
         refused = []
         if REFUSED in set(map(_OP, changes)):
             refused = [Miss(one, fault_of(one.error), one.error) for one in changes if one.error]
@@ -89,8 +95,7 @@ class Settling:
         self._is_at_savepoint = not changes
         if not changes:
             return refused
-        assert route.table is not None
-        attempt = Attempt(self._transaction, route.table, route.policy.mended(self.tally))
+        assert attempt is not None
         return refused + await attempt.write(changes)
 
     async def _undo(self) -> None:
@@ -117,3 +122,14 @@ class Settling:
                 self.tally[group] += 1
                 self.counted[group] += 1
         return verdicts
+
+
+def _index_of(change: Change, chunk: Sequence[Change]) -> int:
+    return bisect_left(chunk, change.place, key=_PLACE)
+
+
+def _let_go(error: BaseException) -> None:
+    """Its frames hold a page of rows, often in a cycle that would outlive many pages."""
+    if error.__context__:
+        _let_go(error.__context__)
+    error.__traceback__ = error.__context__ = None

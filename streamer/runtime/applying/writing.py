@@ -30,6 +30,7 @@ class Attempt:
         self._transaction = transaction
         self._table = table
         self._mended = mended
+        self.suspect: Change | None = None  # the likely cause of a DataError
 
     async def write(self, changes: Sequence[Change]) -> list[Miss]:
         """Return the conflicts, in no order."""
@@ -64,7 +65,11 @@ class Attempt:
 
     async def _step(self, step: Step, is_ordered: bool) -> list[Miss]:
         verb, conflict, remedy = step.method(self._table)
-        indexes = await self._transaction.write(self._table, step.write(verb))
+        try:
+            indexes = await self._transaction.write(self._table, step.write(verb))
+        except DataError as error:
+            self.suspect = None if error.suspect is None else step.changes[error.suspect]
+            raise
         missed = [step.changes[index] for index in indexes]
         is_mended = conflict is None or conflict in self._mended
         if missed and remedy and is_mended:

@@ -1,0 +1,136 @@
+"""Once a table's schema is known, the JSON parser itself checks a page against it and lays out the rows.
+
+A mould takes only pages for which the Binder would give the same changes, and refuse none.
+"""
+
+from collections.abc import Sequence
+from itertools import compress, islice, repeat
+from operator import attrgetter, itemgetter
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import astuple
+
+from streamer.core.apply.bind import Binder, Change, key_texts
+from streamer.core.apply.decode import MOST_EVENT_BYTES, UNREADABLE, Page, PageDecoder, Source, decoder_of
+from streamer.core.apply.table import Values
+from streamer.core.apply.values import exact_type
+from streamer.core.schema import SCHEMA_ID_HEADER
+
+_OP, _BEFORE, _AFTER = map(attrgetter, ("op", "before", "after"))
+
+
+class Mould:
+    def __init__(self, binder: Binder, source: Source) -> None:
+        """It raises ValueError where the schema lacks the key, or has a name that the parser cannot take."""
+        table = self._table = binder.table
+        self._binder = binder
+        self._names, self._fields = binder.layout(binder.sent)
+        if not all(name in self._fields for name in table.key):
+            raise ValueError
+        fields = [self._fields[name] for name in self._names]
+        types = [
+            exact_type(table.columns[name], binder.sent[field], table.is_typed, name in table.key)
+            for name, field in zip(self._names, fields, strict=True)
+        ]
+        self._unchecked = [place for place, its in enumerate(types) if its is Any]
+        self._unused = dict.fromkeys(binder.sent.keys() - set(fields), msgspec.Raw)
+        columns = dict(zip(fields, types, strict=True))
+        row = _struct(columns | self._unused, forbid_unknown_fields=True)
+        key = _struct(dict(list(columns.items())[: len(table.key)]))
+        parts: list[Any] = [
+            ("op", Literal["r", "c", "u", "d"]),
+            ("before", key | None),
+            ("after", row | None),
+            ("source", _exactly(source)),
+        ]
+        is_flat = source.table is None
+        self._headers = [(SCHEMA_ID_HEADER, (source.schema_id or "").encode())] if is_flat else []
+        self._decode = decoder_of(row if is_flat else msgspec.defstruct("Envelope", parts, gc=False)).decode
+
+    def changes(self, page: Page, decoder: PageDecoder) -> list[Change] | None:
+        """None, with `decoder` as it was, if any record needs more care."""
+        count = len(page.values)
+        is_expected = page.headers.count(self._headers) == count if page.headers else not self._headers
+        places: Sequence[int] = range(count)
+        if None in page.values:
+            places = [place for place, value in enumerate(page.values) if value is not None]
+        if not places or not is_expected:
+            return None
+        values: Any = page.values if len(places) == count else list(map(page.values.__getitem__, places))
+        if max(map(len, values)) > MOST_EVENT_BYTES:
+            return None
+        try:
+            events = list(map(self._decode, values))
+        except UNREADABLE:
+            return None
+        if self._headers:
+            return self._made(places, ["r"] * count, self._names, events) if len(places) == count else None
+        ops = list(map(_OP, events))
+        changes = self._changes(places, ops, events)
+        return changes if changes and decoder.passes_over(page, places, ops) else None
+
+    def _changes(self, places: Sequence[int], ops: list[str], events: list[Any]) -> list[Change] | None:
+        if "d" not in ops:
+            return self._unmoved(self._made(places, ops, self._names, list(map(_AFTER, events))), events)
+        is_delete = [op == "d" for op in ops]
+        is_write = [not flag for flag in is_delete]
+        befores = list(map(_BEFORE, compress(events, is_delete)))
+        deletes = self._made(
+            list(compress(places, is_delete)), ["d"] * len(befores), self._table.key, befores
+        )
+        writes = self._changes(
+            list(compress(places, is_write)), list(compress(ops, is_write)), list(compress(events, is_write))
+        )
+        if deletes is None or writes is None:
+            return None
+        return sorted(deletes + writes, key=attrgetter("place"))
+
+    def _unmoved(self, changes: list[Change] | None, events: list[Any]) -> list[Change] | None:
+        if changes and any(map(_BEFORE, events)):
+            size = len(self._table.key)
+            pairs = zip(map(_BEFORE, events), changes, strict=True)
+            if any(before and astuple(before) != change.values[:size] for before, change in pairs):
+                return None
+        return changes
+
+    def _made(
+        self, places: Sequence[int], ops: list[str], names: tuple[str, ...], structs: list[Any]
+    ) -> list[Change] | None:
+        if not all(structs):
+            return None
+        rows: Sequence[Values] | None = list(map(astuple, structs))
+        if rows and (self._unchecked or self._unused):
+            rows = self._fitted(names, rows)
+        if rows is None:
+            return None
+        keys = [list(map(itemgetter(place), rows)) for place in range(len(self._table.key))]
+        return list(map(Change, places, ops, key_texts(self._table, keys), repeat(names), rows))
+
+    def _fitted(self, names: tuple[str, ...], rows: Sequence[Values]) -> list[Values] | None:
+        columns: list[Sequence[Any]] = [*islice(zip(*rows, strict=True), len(names))]
+        for place in self._unchecked:
+            if place < len(names):
+                columns[place], refusals = self._binder.fit(
+                    names[place], self._fields[names[place]], columns[place]
+                )
+                if refusals:
+                    return None
+        return list(zip(*columns, strict=True))
+
+
+def _struct(fields: dict[str, Any], forbid_unknown_fields: bool = False) -> Any:
+    names = {f"field{number}": field for number, field in enumerate(fields)}
+    typed = [(name, fields[field]) for name, field in names.items()]
+    return msgspec.defstruct(
+        "Row", typed, rename=names, gc=False, forbid_unknown_fields=forbid_unknown_fields
+    )
+
+
+def _exactly(source: Source) -> Any:
+    literal: Any = Literal
+    parts = msgspec.structs.asdict(source).items()
+    fields: list[Any] = [
+        (name, None, None) if text is None else (name, literal[text]) for name, text in parts
+    ]
+    return msgspec.defstruct("Source", fields, kw_only=True, gc=False)
