@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from streamer.config.appliers import ApplierSettings
 from streamer.config.base import suggestion
+from streamer.config.chains import CallSettings
 from streamer.config.files import layouts, refuse_file_settings
 from streamer.config.loader import load_config
 from streamer.config.model import Config, KafkaSettings
@@ -15,6 +16,7 @@ from streamer.config.pollers import PollerSettings
 from streamer.core.errors import ConfigError
 from streamer.core.tasks import Kind
 from streamer.databases.registry import is_file, open_source, open_target
+from streamer.ports.calls import Caller
 from streamer.ports.log import Log
 from streamer.ports.source import Source
 from streamer.runtime.deadlines import with_deadlines
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from streamer.ports.target import Target
     from streamer.runtime.applying.applier import Applier
     from streamer.runtime.polling import Poller
+    from streamer.runtime.verifying.verifier import Verifier
 
 T = TypeVar("T")
 
@@ -98,10 +101,30 @@ class Deployment:
         from streamer.runtime.applying.applier import Applier
 
         settings = self.applier_settings(name)
-        if settings.connection is None:
-            raise ConfigError(f"Applier {name!r} has no `connection`, so it has no tables to work on.")
-        target = self.target(settings.connection)
+        target = self.target(settings.connection) if settings.connection else self._action(name, settings)
         return Applier(name, settings, target, self.log, partial(self.config.retry_of, settings))
+
+    def verifier(self, poller: str, applier: str, repair: bool) -> "Verifier":
+        from streamer.runtime.applying.routing import Router
+        from streamer.runtime.verifying.pairing import Copy
+        from streamer.runtime.verifying.pipeline import Pipeline
+        from streamer.runtime.verifying.repairing import Repairer
+        from streamer.runtime.verifying.verifier import Verifier
+
+        source, settings = (
+            self.source(self.poller_settings(poller).connection),
+            self.applier_settings(applier),
+        )
+        if (connection := settings.connection) is None:
+            raise ConfigError(f"Applier {applier!r} has no `connection`, so it has no tables to compare.")
+        writers = {name: one for name, one in self.config.appliers.items() if one.connection == connection}
+        copy = Copy(applier, writers, self.target(connection), self.source(connection))
+        stand_ins = repairer = None
+        if repair:
+            stand_ins = self.jobs("poller", [poller], once=True)[0].task, self.applier(applier)
+            router = Router(applier, settings, self.target(connection), self.log)
+            repairer = Repairer(self.config.name, copy, router)
+        return Verifier(source, copy, self.log, Pipeline(self.log, copy, stand_ins), repairer)
 
     def task(self, kind: Kind, name: str) -> Task:
         if kind == "poller":
@@ -123,6 +146,24 @@ class Deployment:
                 )
         chosen = [name for name in settings if (name in names if names else name not in chained)]
         return [Job(self.task(kind, name), self.config.retry_of(settings[name], once)) for name in chosen]
+
+    def caller(self, settings: ApplierSettings | CallSettings, timeout: float | None) -> Caller:
+        """For a `command` or a `url`. Whoever asks for it closes it."""
+        if settings.command:
+            from streamer.actions.program import Program
+
+            return Program(settings.command, self.folder, timeout)
+        from streamer.actions.endpoint import Endpoint
+
+        assert settings.url is not None
+        return Endpoint(settings.url, settings.headers, timeout)
+
+    def _action(self, name: str, settings: ApplierSettings) -> "Target":
+        from streamer.actions.target import ActionTarget
+
+        target = ActionTarget(name, self.caller(settings, settings.timeout), self.log)
+        self._opened.append(target)
+        return target
 
     def _url(self, connection: str) -> str:
         return _named("connection", connection, self.config.connections)

@@ -7,11 +7,11 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, WithJsonSchema,
 from streamer.config.base import (
     Command,
     Duration,
+    HttpHeaders,
     Names,
     RetrySettings,
     Section,
     SettingError,
-    Text,
     Timeout,
     Url,
 )
@@ -136,7 +136,7 @@ class ApplierSettings(Policies):
     """In place of a table: a program that gets each event on standard input."""
     url: Url | None = Field(default=None, repr=False)
     """In place of a table: an address that gets each event in an HTTP POST."""
-    headers: dict[str, Text] = Field(default={}, repr=False)
+    headers: HttpHeaders = Field(default={}, repr=False)
     """HTTP headers for `url`."""
     timeout: Timeout = 60.0
     """How long one command or request may take."""
@@ -150,12 +150,24 @@ class ApplierSettings(Policies):
         names = (match_name(spelling, self.tables) for spelling in spellings)
         return next((self.tables[name].over(shared) for name in names if name is not None), shared)
 
+    def _refuse_table_settings(self) -> None:
+        sections: list[tuple[tuple[str, ...], Policies]] = [((), self)]
+        for path, section in sections + [(("tables", name), table) for name, table in self.tables.items()]:
+            if unfit := section.model_fields_set & (
+                TargetTableSettings.model_fields.keys() - {"data_errors"}
+            ):
+                raise SettingError(
+                    "is for tables, and has no effect on a `command` or a `url`", *path, min(unfit)
+                )
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if sum(bool(target) for target in (self.connection, self.command, self.url)) != 1:
             raise SettingError("needs exactly one of `connection`, `command` and `url`")
         if self.headers and not self.url:
             raise SettingError("has no effect without `url`", "headers")
+        if not self.connection:
+            self._refuse_table_settings()
         self.check_escalations()
         for name in self.tables:
             self.for_table(name).check_escalations("tables", name)

@@ -107,6 +107,18 @@ def _http_url(url: str) -> str:
     return url
 
 
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    """A secret that was read from a file often ends with a line break."""
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise ValueError("has a name that no HTTP header can have")
+        if name.lower() in ("idempotency-key", "content-length", "transfer-encoding"):
+            raise ValueError(f"may not set {name}: Streamer sets it")
+        if not value.strip().isprintable():
+            raise ValueError(f"has a line break or a control character in {name}")
+    return {name: value.strip() for name, value in headers.items()}
+
+
 def seconds(value: object) -> float:
     return parse_duration(_text(value))
 
@@ -132,6 +144,7 @@ Every = Annotated[
     Schedule, PlainValidator(lambda value: parse_schedule(_text(value))), _either("string", "number")
 ]
 Url = Annotated[str, AfterValidator(_http_url)]
+HttpHeaders = Annotated[dict[str, Text], AfterValidator(_headers)]
 Command = Annotated[
     tuple[Text, ...],
     Field(min_length=1),

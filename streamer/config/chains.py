@@ -4,7 +4,17 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from streamer.config.base import Command, Every, RetrySettings, Section, SettingError, Text, Timeout, Url
+from streamer.config.base import (
+    Command,
+    Every,
+    HttpHeaders,
+    RetrySettings,
+    Section,
+    SettingError,
+    Text,
+    Timeout,
+    Url,
+)
 
 
 class CallSettings(Section):
@@ -13,12 +23,14 @@ class CallSettings(Section):
     sql: str | None = None
     command: Command | None = None
     url: Url | None = Field(default=None, repr=False)
-    headers: dict[str, Text] = Field(default={}, repr=False)
+    headers: HttpHeaders = Field(default={}, repr=False)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if sum(bool(kind) for kind in (self.sql, self.command, self.url)) != 1:
             raise SettingError("needs SQL, or exactly one of `command` and `url`")
+        if self.headers and not self.url:
+            raise SettingError("has no effect without `url`", "headers")
         return self
 
 

@@ -9,8 +9,8 @@ Step = Callable[[str], Awaitable[list[tuple[str, bytes]]]]
 ENTRIES_AT_ONCE = 32
 
 
-async def entries_under(prefix: str, step: Step) -> AsyncGenerator[tuple[str, bytes], None]:
-    start = prefix
+async def entries_under(prefix: str, step: Step, start: str = "") -> AsyncGenerator[tuple[str, bytes], None]:
+    start = max(prefix, start)
     while True:
         found = await step(start)
         for key, value in found:

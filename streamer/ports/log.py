@@ -15,6 +15,7 @@ class Shelf(StrEnum):
     POSITIONS = "positions"  # small state that commits with events
     MEMORY = "memory"  # bulky state that commits with events, apart so that positions stay quick to read
     SCHEMAS = "schemas"  # table schemas by digest, never changed or removed
+    EXCEPTIONS = "exceptions"  # the events that a program or a URL refused
     NOTES = "notes"  # written outside any lease: status reports, and requests to a running task
 
 
@@ -71,12 +72,12 @@ class Log(Protocol):
         """Fence every earlier lease of this owner. `entries` then shows all that they committed."""
 
     def entries(
-        self, shelf: Shelf, prefix: str, deployment: str | None = None
+        self, shelf: Shelf, prefix: str, deployment: str | None = None, start: str = ""
     ) -> AsyncGenerator[tuple[str, bytes], None]:
         """The live entries whose key starts with `prefix`, in key order, in flat memory.
 
         It shows all that was committed or posted before the call, and creates nothing. `deployment` reads
-        the shelf of a config with another `name`.
+        the shelf of a config with another `name`. Keys before `start` are passed over.
         """
 
     async def post(self, key: str, value: bytes | None) -> None:

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from streamer.core.errors import UnavailableError
+from streamer.core.errors import BusyError, UnavailableError
 from streamer.core.retry import Retry
 from streamer.runtime.task import Report, Run, State
 
@@ -31,6 +31,8 @@ async def retrying(attempt: Callable[[], Awaitable[object]], retry: Retry, repor
             failures = 1 if report.progress > before else failures + 1
             delay = retry.delay(failures)
             never_reached = not report.progress and time.monotonic() - began + delay > retry.first_contact
+            if isinstance(error, BusyError):
+                delay, never_reached = max(delay, error.wait), False
             if never_reached or not retry.allows(failures):
                 raise
             report.halt(State.RETRYING)

@@ -60,13 +60,15 @@ class EmbeddedLog:
         return EmbeddedLease(self._commit, self._deployment, owner, epoch)
 
     def entries(
-        self, shelf: Shelf, prefix: str, deployment: str | None = None
+        self, shelf: Shelf, prefix: str, deployment: str | None = None, start: str = ""
     ) -> AsyncGenerator[tuple[str, bytes], None]:
         query = (
             "SELECT key, value FROM entries WHERE deployment = ? AND shelf = ? AND key >= ?"
             f" ORDER BY key LIMIT {ENTRIES_AT_ONCE}"
         )
-        return entries_under(prefix, partial(self._file.rows, query, deployment or self._deployment, shelf))
+        return entries_under(
+            prefix, partial(self._file.rows, query, deployment or self._deployment, shelf), start
+        )
 
     async def post(self, key: str, value: bytes | None) -> None:
         await self._write(lambda db: store_entries(db, self._deployment, {(Shelf.NOTES, key): value}))

@@ -76,9 +76,9 @@ class KafkaLog:
         return KafkaLease(self._cluster, transactions, self._topics, self._shelf, self._committed_ends)
 
     def entries(
-        self, shelf: Shelf, prefix: str, deployment: str | None = None
+        self, shelf: Shelf, prefix: str, deployment: str | None = None, start: str = ""
     ) -> AsyncGenerator[tuple[str, bytes], None]:
-        return self._mirror(shelf, deployment or self._deployment).entries(prefix)
+        return self._mirror(shelf, deployment or self._deployment).entries(prefix, start)
 
     async def post(self, key: str, value: bytes | None) -> None:
         partition = await self._shelf(Shelf.NOTES)

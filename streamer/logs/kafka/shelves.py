@@ -93,14 +93,14 @@ class Mirror:
         self._turn = asyncio.Lock()
         self._caught_up_at = -math.inf
 
-    async def entries(self, prefix: str) -> AsyncGenerator[tuple[str, bytes], None]:
+    async def entries(self, prefix: str, start: str = "") -> AsyncGenerator[tuple[str, bytes], None]:
         copy = await self._catch_up(fresh=True)
         # A commit's markers follow its reply, so a transaction that looks open may have been committed.
         end, give_up_at = copy.offset, time.monotonic() + self._marker_patience
         while copy is self._copy and copy.is_in_doubt(prefix, end) and time.monotonic() < give_up_at:
             async with self._turn:
                 await self._read_on()
-        async for entry in entries_under(prefix, copy.step):
+        async for entry in entries_under(prefix, copy.step, start):
             yield entry
 
     async def watch(self, prefix: str) -> AsyncGenerator[dict[str, bytes], None]:

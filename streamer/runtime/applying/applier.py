@@ -17,6 +17,7 @@ from streamer.core.retry import Retry
 from streamer.ports.log import Log
 from streamer.ports.target import Target
 from streamer.runtime.applying.checks import check_applier
+from streamer.runtime.applying.delivering import ActionRouter
 from streamer.runtime.applying.exceptions import Exceptions
 from streamer.runtime.applying.halts import Halts, suspended_tables
 from streamer.runtime.applying.offsets import Offsets
@@ -101,7 +102,8 @@ class Applier:
         return Shift(shared, self.offsets, partitions)
 
     def _router(self) -> Router:
-        return Router(self._name, self._settings, self._target, self._log)
+        router = Router if self._settings.connection else ActionRouter
+        return router(self._name, self._settings, self._target, self._log)
 
     async def check(self) -> list[Finding]:
         return await check_applier(self._name, self._settings, self._target, self.offsets)
@@ -117,7 +119,7 @@ class Applier:
         left = await self._log.retention_left(held) if held else None
         stop = standings[WHOLE_APPLIER].halted if WHOLE_APPLIER in standings else None
         return {
-            "guarantee": "exactly once",
+            "guarantee": "exactly once" if self._settings.connection else "at least once, with stable ids",
             "lag_events": sum(row["lag"] for row in (await self.offsets.show())["partitions"]),
             "open_exceptions": sum(count for (status, _), count in census.items() if status is Status.OPEN),
             "parked": sum(count for (status, _), count in census.items() if status is Status.PARKED),

@@ -39,31 +39,30 @@ class Exceptions:
         router = self._router()
         ordered = sorted(exceptions, key=lambda one: one.partition)
         for partition, its in groupby(ordered, lambda one: one.partition):
-            search = Search([Status.OPEN], ids=[one.id for one in its])
-            while not await self._replay(router, partition, search):
-                pass
+            ids = [one.id for one in its]
+            while ids:
+                ids = await self._replay(router, partition, Search([Status.OPEN], ids=ids))
         everything = [status for status in Status if status is not Status.PARKED]
         return await self._find(Search(everything, ids=[one.id for one in exceptions], with_events=False))
 
-    async def _replay(self, router: Router, partition: Partition, search: Search) -> bool:
-        """False if a running applier has overtaken some of them meanwhile, and nothing was done."""
+    async def _replay(self, router: Router, partition: Partition, search: Search) -> list[int]:
+        """Return the ids still to do: all, if a running applier has overtaken some of them meanwhile."""
         kept = await self._find(search)
         if not kept:
-            return True
+            return []
         page, stretches = reread(kept)
         batch = await router.batch(page, [still_due(stretch, kept) for stretch in stretches])
-        segments = [
-            replace(segment, route=replace(segment.route, policy=segment.route.policy.for_replay()))
-            for segment in batch.segments
-        ]
         async with writing(self._target, self._applier) as transaction:
             await transaction.lock(partition)
             if await transaction.find(search) != kept:
-                return False
-            batch, watchlist = replace(batch, segments=segments), Watchlist(partition.topic)
+                return list(search.ids)
+            batch, watchlist = batch.for_replay(), Watchlist(partition.topic)
             outcome = await Posting(transaction, partition, batch, watchlist, lambda *_: False, kept).post({})
-            await transaction.revise([_revised(one, place, outcome) for place, one in enumerate(kept)])
-        return True
+            tried = kept[: outcome.cut.place] if outcome.cut else kept
+            await transaction.revise([_revised(one, place, outcome) for place, one in enumerate(tried)])
+        if outcome.cut and outcome.cut.failure:
+            raise outcome.cut.failure
+        return [one.id for one in kept[len(tried) :]]
 
     async def _find(self, search: Search) -> list[Kept]:
         async with reading(self._target, self._applier) as transaction:

@@ -51,8 +51,9 @@ class Lane:
         return False
 
     async def _apply(self, ready: Ready) -> None:
-        if ready.end > ready.start:
-            await self._owners[ready.partition].apply(ready, self._watchlists[ready.partition.topic])
+        rest = ready if ready.end > ready.start else None
+        while rest and not self._shared.run.stopping.is_set():
+            rest = await self._owners[ready.partition].apply(rest, self._watchlists[ready.partition.topic])
 
     def _must_move(self, at: Mapping[Partition, int]) -> bool:
         paused = self._shared.halts.paused()

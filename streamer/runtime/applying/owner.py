@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from streamer.core.apply.batch import Batch, Route
@@ -70,8 +70,8 @@ class Owner:
         self.progress = progress
         self.appended_at = 0.0
 
-    async def apply(self, ready: Ready, watchlist: Watchlist) -> None:
-        """Rows, exceptions, counts, halts and offsets commit together."""
+    async def apply(self, ready: Ready, watchlist: Watchlist) -> Ready | None:
+        """Rows, exceptions, counts, halts and offsets commit together. Return the rest of a cut page."""
         began, batch, page = time.monotonic(), ready.batch, ready.batch.page
         async with self._transaction() as (transaction, standings):
             await watchlist.refresh(transaction)
@@ -95,6 +95,11 @@ class Owner:
         self.progress, self.appended_at = progress, ready.appended_at or self.appended_at
         await self._committed(outcome, began)
         logger.debug("page_committed", extra={"applier": self._name, "events": outcome.counts["events"]})
+        if outcome.cut is None:
+            return None
+        if outcome.cut.failure:
+            raise outcome.cut.failure
+        return replace(ready, start=end, batch=batch.from_place(outcome.cut.place))
 
     async def retry_parked(self, watchlist: Watchlist) -> Retried:
         """Try the next few parked events again. Those that have waited long enough become data errors."""

@@ -13,9 +13,11 @@ from streamer.core.apply.bind import Change
 from streamer.core.apply.kept import Kept, Search, Status, overtaken
 from streamer.core.apply.policy import GROUPS, MENDS, Action, Fault
 from streamer.core.apply.progress import Standing
+from streamer.core.apply.table import Strictness
 from streamer.core.apply.verdicts import Verdict, explained
 from streamer.core.records import Partition
 from streamer.ports.target import Transaction
+from streamer.runtime.applying.delivering import Delivering
 from streamer.runtime.applying.halts import Halts
 from streamer.runtime.applying.settling import Settling
 from streamer.runtime.applying.watchlist import Watchlist
@@ -30,6 +32,7 @@ class Outcome:
     ignored: set[int] = field(default_factory=set)
     obstacles: dict[str, Obstacle] = field(default_factory=dict)  # by stream
     stop_place: int | None = None
+    cut: Obstacle | None = None  # at the stop place
     standings_changed: bool = False
     counts: Counter[str] = field(default_factory=Counter)
 
@@ -76,6 +79,9 @@ class Posting:
                 continue
             settling = self._settling(route, standings)
             obstacle = await self._write(segment, settling)
+            if obstacle and obstacle.is_cut:
+                outcome.cut, outcome.stop_place = obstacle, obstacle.place
+                break
             if obstacle:
                 outcome.obstacles[route.stream] = obstacle
                 action = halts and await halts.meet(
@@ -92,7 +98,13 @@ class Posting:
     def _settling(self, route: Route, standings: Mapping[str, Standing]) -> Settling:
         if route.stream not in self._settlings:
             tally = standings[route.stream].tally if route.stream in standings else {}
-            self._settlings[route.stream] = route, Settling(self._transaction, tally, self._may_wait)
+            if route.table and route.table.strictness is Strictness.FINAL:
+                settling: Settling = Delivering(
+                    self._transaction, tally, self._may_wait, self._partition.number
+                )
+            else:
+                settling = Settling(self._transaction, tally, self._may_wait)
+            self._settlings[route.stream] = route, settling
         return self._settlings[route.stream][1]
 
     async def _close_tallies(self, halts: Halts) -> None:

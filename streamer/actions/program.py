@@ -1,0 +1,112 @@
+"""Runs a program, with no shell between."""
+
+import asyncio
+import errno
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from streamer.actions.excerpts import READ_BYTES, quoted
+from streamer.core.errors import DataError, UnavailableError, UserError
+from streamer.core.findings import Finding
+from streamer.ports.calls import Call
+
+_PARTING_SECONDS = 2.0
+_UNRUNNABLE = {errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.E2BIG}
+_SHORTEST_SECRET_ARGUMENT = 8
+
+
+class Program:
+    def __init__(self, command: Sequence[str], folder: Path, timeout: float | None) -> None:
+        self._command = command
+        self._folder = folder
+        self._timeout = timeout
+        self._name = f"Program {command[0]}"  # its arguments may hold secrets
+
+    async def call(self, call: Call) -> None:
+        # Files and not pipes, so that neither an unread input nor a child that stays behind can block us.
+        try:
+            with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as printed:
+                given.write(call.body + b"\n")
+                given.seek(0)
+                if status := await self._run(call, given, printed):
+                    printed.seek(max(printed.seek(0, os.SEEK_END) - READ_BYTES, 0))
+                    ending = f"exited with status {status}" if status > 0 else f"died of signal {-status}"
+                    words = quoted(printed.read(READ_BYTES), self._secrets(), from_end=True)
+                    raise DataError(f"{self._name} {ending}{words}")
+        except TimeoutError:
+            raise UnavailableError(
+                f"{self._name} did not end within {self._timeout:g} s, and was stopped.",
+                "Raise `timeout` if it is only slow.",
+            ) from None
+        except OSError as error:
+            if error.errno in _UNRUNNABLE:
+                raise self._unrunnable(os.strerror(error.errno)) from None
+            raise UnavailableError(f"{self._name} could not be started: {error.strerror}.") from None
+
+    async def _run(self, call: Call, given: IO[bytes], printed: IO[bytes]) -> int:
+        # In a session of its own, so that Ctrl-C lets it finish and we can end its children with it.
+        process = await asyncio.create_subprocess_exec(
+            *self._command,
+            stdin=given,
+            stdout=printed,
+            stderr=printed,
+            cwd=self._folder,
+            env={**os.environ, **call.facts},
+            start_new_session=True,
+        )
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await process.wait()
+        finally:
+            if process.returncode is None:
+                await _end(process)
+
+    async def check(self) -> list[Finding]:
+        program = self._command[0]
+        if shutil.which(self._folder / program if "/" in program else program) is None:
+            return [Finding("error", str(self._unrunnable("it is missing or not executable")))]
+        return [Finding("ok", f"{self._name} may be run.")]
+
+    async def close(self) -> None:
+        """Nothing stays open between calls."""
+
+    def _unrunnable(self, reason: str) -> UserError:
+        return UserError(
+            f"{self._name} cannot be run: {reason}.",
+            "Name one on the PATH, or a file such as ./print-label beside the config. "
+            "A script needs a #! line and `chmod +x`.",
+        )
+
+    def _secrets(self) -> list[str]:
+        """Any longer argument that names no file may have come from the environment."""
+        words = {word for argument in self._command[1:] for word in (argument, argument.partition("=")[2])}
+        return [
+            word
+            for word in words
+            if len(word) >= _SHORTEST_SECRET_ARGUMENT and not os.path.exists(self._folder / word)  # noqa: PTH110
+        ]
+
+
+async def _end(process: asyncio.subprocess.Process) -> None:
+    if sys.platform == "win32":
+        process.kill()
+    else:
+        try:
+            _signal_group(process, signal.SIGTERM)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), _PARTING_SECONDS)
+        finally:
+            _signal_group(process, signal.SIGKILL)
+    await process.wait()
+
+
+def _signal_group(process: asyncio.subprocess.Process, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, number)
