@@ -144,6 +144,8 @@ def _decimal(scale: int, precision: str | None) -> _Type:
 
 
 def _demanded(sent: Column, target: Column) -> Reader | None:
+    if sent.native == target.native == "bit varying":
+        return None  # only the schema knows whether the source's column has a fixed length
     if sent.kind is not Kind.TEXT:
         return values.demanded_by(target)
     return _spelled_number if target.kind in (Kind.DECIMAL, Kind.FLOAT) else None
