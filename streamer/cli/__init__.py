@@ -16,6 +16,7 @@ COMMANDS = {
     "triggers": ("triggers", "Print, install or remove a poller's triggers."),
     "exceptions": ("exceptions", "Work through the events that a target refused."),
     "resume": ("exceptions", "Lift a suspension or a stop."),
+    "verify": ("verify", "Compare a source with its target."),
     "completion": ("completion", "Print the script for a shell's tab completion."),
 }
 

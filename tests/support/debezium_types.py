@@ -11,7 +11,7 @@ TYPES = {
     "double precision": ("2418474.1033662776", "NaN"),
     "numeric(12,2)": ("19.90", "-0.01"),
     "numeric(78,0)": ("1234", "9" * 78),
-    "numeric": ("1.5", "-0.000000000000000000000000000000100"),
+    "numeric": ("1.5", "-0.0000000000000000000000000000001"),
     "money": ("12.34", "-92233720368547758.08"),
     "char(3)": ("abc", "a"),
     "varchar(10)": ("1234", ""),
@@ -72,6 +72,6 @@ def insert(table, key, which, types=TYPES):
 
 async def texts(database, table, types=TYPES):
     """Every value by its row and column, as the source's type prints it."""
-    columns = ", ".join(f'"{name}"::{name}::text AS "{name}"' for name in types)
+    columns = ", ".join(f'"{name}"::text::{name}::text AS "{name}"' for name in types)
     rows = await database.records(f"SELECT id, {columns} FROM {table}")
     return {(row["id"], name): row[name] for row in rows for name in types}

@@ -6,11 +6,12 @@ import time
 from collections.abc import Mapping
 from contextlib import aclosing
 
+from streamer.core.tasks import Kind
 from streamer.ports.log import Log
 from streamer.runtime.polling.follower import Follower
 from streamer.runtime.polling.tables import Polled, poller_address
 from streamer.runtime.presence import LOOK_SECONDS, read_presences
-from streamer.runtime.task import State
+from streamer.runtime.task import Report, State
 from streamer.runtime.waiting import background
 
 _PREFIX = "catch-up/"
@@ -60,15 +61,20 @@ class Requests:
                 await self._log.post(request, None)
 
 
-async def _is_polled(log: Log, polled: Polled) -> bool:
-    return any(
-        (report.kind, report.name) == ("poller", polled.poller)
-        and report.state in (State.STARTING, State.RUNNING)
-        and str(polled) not in report.failed_tables
+async def running_reports(log: Log, kind: Kind, name: str) -> list[Report]:
+    """One for each process that is at work on this task."""
+    return [
+        report
         for presence in (await read_presences(log)).values()
         if presence.is_live(time.time())
         for report in presence.reports
-    )
+        if (report.kind, report.name) == (kind, name) and report.state in (State.STARTING, State.RUNNING)
+    ]
+
+
+async def _is_polled(log: Log, polled: Polled) -> bool:
+    reports = await running_reports(log, "poller", polled.poller)
+    return any(str(polled) not in report.failed_tables for report in reports)
 
 
 async def _removed(log: Log, request: str) -> None:

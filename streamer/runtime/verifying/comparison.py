@@ -4,18 +4,17 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
 
 import msgspec
 
 from streamer.core.rows import Cells, Rows, Value, fill
 from streamer.core.schema import Column
 from streamer.core.selection import Compare, Condition, In, IsNull
+from streamer.runtime.verifying.history import Verdict
 from streamer.runtime.verifying.spelling import common_spelling
 
 Row = tuple[Value, ...]
-Verdict = Literal["missing", "extra", "different"]
 _SAMPLE_ROWS = 200
 
 
@@ -36,8 +35,8 @@ class Side:
 @dataclass(frozen=True)
 class Suspect:
     identity: bytes
-    source_key: Row
-    target_key: Row
+    source_key: Row = field(compare=False)
+    target_key: Row = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,8 @@ class Sighting:
     source: list[Row]
     target: list[Row]
 
-    def fingerprint(self) -> int:
-        return hash(msgspec.json.encode((self.source, self.target)))
+    def fingerprints(self) -> tuple[int, int]:
+        return hash(msgspec.json.encode(self.source)), hash(msgspec.json.encode(self.target))
 
 
 class Comparison:
@@ -99,7 +98,7 @@ class Comparison:
             [respell(value) for respell, value in zip(self._spellings, key, strict=False)]
         )
 
-    async def look(self, suspects: Sequence[Suspect]) -> list[Sighting]:
+    async def look(self, suspects: Collection[Suspect]) -> list[Sighting]:
         source, target = await asyncio.gather(
             self.rows_at(self.source, [suspect.source_key for suspect in suspects]),
             self.rows_at(self.target, [suspect.target_key for suspect in suspects]),
@@ -115,13 +114,13 @@ class Comparison:
                         found[self.identity(row[: self.key_width])].append(row)
         return found
 
-    def judge(self, seen: Sighting) -> tuple[Verdict, list[str]] | None:
+    def judge(self, seen: Sighting) -> tuple[Verdict, tuple[str, ...]] | None:
         """How the sides differ, and in which columns."""
         if not (seen.source and seen.target):
-            return ("missing", []) if seen.source else ("extra", []) if seen.target else None
+            return ("missing", ()) if seen.source else ("extra", ()) if seen.target else None
         pairs = zip(self.source.columns, self._spellings, seen.source[0], seen.target[0], strict=True)
         names = [column.name for column, respell, ours, theirs in pairs if respell(ours) != respell(theirs)]
-        return ("different", names) if names or len(seen.source) != len(seen.target) else None
+        return ("changed", tuple(names)) if names or len(seen.source) != len(seen.target) else None
 
 
 def _joined(columns: Sequence[Cells]) -> list[bytes]:
