@@ -9,7 +9,7 @@ from typing import Any
 from streamer.config.appliers import ApplierSettings
 from streamer.core.apply.kept import Status
 from streamer.core.apply.progress import WHOLE_APPLIER, Standing
-from streamer.core.errors import FencedError, UserError, listing
+from streamer.core.errors import FencedError, UnavailableError, UserError, listing
 from streamer.core.findings import Finding
 from streamer.core.names import is_pattern, match_name
 from streamer.core.records import Partition
@@ -31,7 +31,7 @@ from streamer.runtime.waiting import first_of
 
 logger = logging.getLogger(__name__)
 
-# In a rebalance, the new owner's claim may reach us before the group's word does.
+# In a rebalance, the new owner's claim may fence us, or end our session, before the group's word comes.
 _NEWS_SECONDS = 3.0
 
 
@@ -93,8 +93,8 @@ class Applier:
     async def _until_replaced(self, shift: Shift) -> None:
         try:
             await shift.run()
-        except FencedError:
-            await asyncio.sleep(_NEWS_SECONDS)
+        except (FencedError, UnavailableError) as error:
+            await asyncio.sleep(_NEWS_SECONDS if isinstance(error, FencedError) else _NEWS_SECONDS / 6)
             raise
 
     def _shift(self, run: Run, halts: Halts, partitions: frozenset[Partition]) -> Shift:

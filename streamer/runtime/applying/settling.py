@@ -10,6 +10,7 @@ from streamer.core.apply.bind import Change
 from streamer.core.apply.decode import REFUSED
 from streamer.core.apply.plan import Miss
 from streamer.core.apply.policy import GROUPS, HALTS, Group, Tally, fault_of
+from streamer.core.apply.progress import WHOLE_APPLIER
 from streamer.core.apply.search import Strides
 from streamer.core.apply.verdicts import Verdict, behind_parked, judge, obstacle_of
 from streamer.core.errors import DataError, TableError
@@ -58,8 +59,10 @@ class Settling:
                     strides.failed(_index_of(attempt.suspect, chunk) if attempt and attempt.suspect else None)
                     continue
                 misses, is_refused = [Miss(chunk[0], fault_of(error), error)], True
-            if await self._lock_tally(route, misses):
-                continue
+            if self._needs_tally(route, misses):
+                if await self._lock_tally(route):
+                    continue
+                return verdicts, Obstacle(chunk[0].place)
             found, turn = judge(misses, route.policy, self.tally, lambda place: self._may_wait(route, place))
             if turn:
                 await self._undo()
@@ -103,16 +106,19 @@ class Settling:
             await self._transaction.undo()
             self._is_at_savepoint = True
 
-    async def _lock_tally(self, route: Route, misses: Sequence[Miss]) -> bool:
+    def _needs_tally(self, route: Route, misses: Sequence[Miss]) -> bool:
         """Partitions share a table's counts, so one that may escalate starts over with them locked."""
-        escalations = route.policy.escalations
-        if self._is_tally_locked or not any(GROUPS.get(miss.fault) in escalations for miss in misses):
-            return False
+        groups = (GROUPS.get(miss.fault) for miss in misses)
+        return not self._is_tally_locked and not route.policy.escalations.keys().isdisjoint(groups)
+
+    async def _lock_tally(self, route: Route) -> bool:
+        """False if another partition has halted the table meanwhile."""
         await self._undo()
         await self._transaction.count(route.stream, route.name, {"conflicts": 0})
-        self.tally = Counter((await self._transaction.standings())[route.stream].tally) + self.counted
+        standings = await self._transaction.standings()
+        self.tally = Counter(standings[route.stream].tally) + self.counted
         self._is_tally_locked, self._is_at_savepoint = True, False
-        return True
+        return not any(standings[name].halted for name in standings.keys() & {route.stream, WHOLE_APPLIER})
 
     def _accept(self, verdicts: list[Verdict]) -> list[Verdict]:
         for miss, action in verdicts:
