@@ -13,6 +13,7 @@ class Probe:
     ageless: frozenset[str] = frozenset()  # writers that may have had another id at the last probe
     version: str | None = None  # for WrittenSince
     commits: str | None = None  # if two probes have the same, no table changed between them
+    next_value: int | None = None  # of the counter that fills the cursor column. It is never stale
 
     def clock_at(self, monotonic: float) -> float:
         """The database's clock at a later moment of ours, erring late."""

@@ -67,6 +67,14 @@ class WindowState(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @dataclass(frozen=True)
+class Hold:
+    """`target` is stable by the clock, but the source shows an uncommitted row before it."""
+
+    target: Mark
+    row: Mark
+
+
+@dataclass(frozen=True)
 class Rules:
     lookback: float
     has_ties: bool  # rows may share a cursor value: a tick
@@ -82,6 +90,7 @@ class Window:
         self.revisits = list(state.revisits)
         self.writers = Writers(state.writers, state.probed_at)
         self.rules = rules
+        self.hold: Hold | None = None  # not stored, since it is found again before anything settles
         self.rows = 0
         self._segments: dict[int, Segment] = {}
         self._seen: dict[int, int] = {}
@@ -159,6 +168,8 @@ class Window:
 
     def settle_target(self) -> Mark | None:
         """The furthest stable mark, if it is past `settled`. Re-read up to it, then call `settle`."""
+        if self.hold:  # a later target might never be free of newer transactions
+            return self.hold.target
         if self.is_gate_open:
             return None if self.settled == self.emitted else self.emitted
         stable = list(takewhile(lambda one: self._is_stable(one.at), self._segments.values()))
@@ -215,9 +226,12 @@ class Window:
 
     @property
     def is_gate_open(self) -> bool:
-        return self.gate is not None and (self.gate.at is None or self._is_stable(self.gate.at))
+        if self.gate is None or self.hold:
+            return False
+        return self.gate.at is None or self._is_stable(self.gate.at)
 
     def jump(self, mark: Mark | None) -> None:
         """Put both marks at `mark`, with nothing remembered."""
         self._forget(list(self._segments))
         self.settled = self.emitted = mark
+        self.hold = None

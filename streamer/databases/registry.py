@@ -53,9 +53,12 @@ class Engine:
 
 
 _POSTGRES = Engine("postgres.source:PostgresSource", "postgres.target:PostgresTarget", _with_tls_files_found)
+_MYSQL = Engine("mysql.source:MysqlSource", None, _with_tls_files_found, "mysql")
 ENGINES = {
     "postgresql": _POSTGRES,
     "postgres": _POSTGRES,
+    "mysql": _MYSQL,
+    "mariadb": _MYSQL,
     "sqlite": Engine("sqlite.source:SqliteSource", "sqlite.target:SqliteTarget", _sqlite_path),
     "file": Engine("files.source:FileSource", locate=_file_path),
 }
@@ -109,5 +112,5 @@ def _load(engine: Engine, adapter: str) -> Any:
             raise
         raise ConfigError(
             f"This connection needs the package {error.name!r}.",
-            f"Install Streamer with its `{engine.extra}` extra.",
+            f"Install Streamer's `{engine.extra}` extra. In its folder, run: pip install '.[{engine.extra}]'",
         ) from None

@@ -10,9 +10,9 @@ from streamer.core.selection import Mark
 from streamer.core.window import Segment
 from streamer.detection import anchors
 from streamer.detection.compare import Comparer
-from streamer.detection.diff import SHARE_OF_TIME, Passes
+from streamer.detection.diff import Passes
 from streamer.detection.memory import Scratch
-from streamer.detection.pacing import Pace
+from streamer.detection.pacing import SHARE_OF_TIME, Pace
 from streamer.detection.reader import PART, TAIL_ROWS, Reader
 from streamer.detection.stream import Progress, Round, Stream
 
@@ -27,13 +27,13 @@ class Cursor:
         self._comparer = Comparer(stream, scratch)
         self._reader = Reader(stream, self._comparer, {})
         sweep = plan.settings.sweep
-        pace = Pace(sweep) if isinstance(sweep, float) else Pace(_LEAST_SWEEP_GAP, SHARE_OF_TIME)
+        pace = Pace(sweep) if isinstance(sweep, float) else stream.scan_pace("pass", _LEAST_SWEEP_GAP)
         self._sweep = Passes(stream, self._comparer, pace) if plan.sweeps else None
         self._reads = Pace()
         self._rereads = Pace(share=0.25)
         self._whole_rereads = Pace(share=SHARE_OF_TIME)
         self._settling = Pace(least=1.0)
-        self._stray_scans = Pace(1.0, SHARE_OF_TIME)
+        self._stray_scans = stream.scan_pace("strays", least=1.0)
         self._was_quiet = False
         self._is_first_load = False
         self._load_is_a_pass = False
@@ -192,9 +192,18 @@ class Cursor:
             reader.update(origin=reader.window.emitted, wanted=None)
         if span.clock and (emitted := reader.window.emitted):
             self._follow_clock_back(probe, emitted)
+        if self._has_counter_restarted(probe):
+            self._go_back(None)
         if reader.keeps_anchors and state.anchors:
             await self._follow_counter_back(state)
         return True
+
+    def _has_counter_restarted(self, probe: Probe) -> bool:
+        """As after TRUNCATE. A mark that a person set may lie ahead of the counter, and is `before`."""
+        emitted = self._reader.window.emitted
+        if probe.next_value is None or emitted is None or emitted.before:
+            return False
+        return bool(emitted.cursor >= probe.next_value)
 
     def _follow_clock_back(self, probe: Probe, emitted: Mark) -> None:
         """When summer time ends or a clock is set back, new rows get stamps that the cursor has passed."""
@@ -240,8 +249,9 @@ class Cursor:
         is_small = window.rows <= _SMALL_WINDOW
         if not (is_small or round.once or self._rereads.is_due()) or not window.room:
             return False
-        # With no fence, a late row would otherwise wait for the lookback to pass.
-        is_whole = is_small or (self._plan.facts.unfenced is not None and self._whole_rereads.is_due())
+        # With no list of writers, a late row would otherwise wait for the lookback to pass.
+        is_unlisted = self._plan.facts.unfenced is not None or self._plan.facts.shows_pending
+        is_whole = is_small or (is_unlisted and self._whole_rereads.is_due())
         with self._rereads.working(), self._whole_rereads.working():
             floor = window.settled if is_whole else window.late_floor()
             is_complete = await reader.reread(floor, window.emitted, remember=True)
@@ -269,6 +279,9 @@ class Cursor:
     def _blocker(self) -> str | None:
         """The oldest open transaction, once it holds rows in the window for longer than the lookback."""
         window = self._reader.window
+        if window.hold:
+            row = ", ".join(map("{} {}".format, self._plan.order, window.hold.row.values))
+            return f"an open transaction that wrote the row with {row}"
         writers = window.writers
         is_old = writers.probed_at - writers.ended_until > window.rules.lookback
         return writers.oldest if (window.rows or window.revisits) and (is_old or not window.room) else None

@@ -61,6 +61,10 @@ def guarantee(plan: Plan) -> str:
     lookback = f"{lookback_of(plan):g} s"
     if plan.facts.unfenced:
         promise = f"weaker: {rows}, once, if it commits within {lookback}, because {plan.facts.unfenced}"
+    elif plan.facts.shows_pending:
+        promise = (
+            f"{rows}, once, however late it commits, if it was written within {lookback} of getting its value"
+        )
     elif plan.facts.generated:
         promise = f"{rows}, once, however late it commits"
     else:
@@ -88,7 +92,7 @@ def findings(plan: Plan) -> list[Finding]:
     if plan.facts.create_index:
         advice = f"{table}: {plan.order[0]} has no index, so each poll reads the whole table."
         found.append(Finding("warning", f"{advice} Run: {plan.facts.create_index};"))
-    if plan.view.cursor and not plan.relation.is_table and not plan.sweeps:
+    if plan.view.cursor and not (plan.relation.is_table or plan.sweeps or plan.facts.shows_pending):
         advice = (
             f"{table}: a view or query has no row versions, so the first load relies on the lookback for "
             f"transactions that are open behind its last {TAIL_ROWS:,} rows. Set `sweep` to catch those too."

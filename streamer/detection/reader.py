@@ -13,7 +13,7 @@ from streamer.core.events import Change, Op
 from streamer.core.probe import Probe
 from streamer.core.rows import Rows
 from streamer.core.selection import Mark, Select, WrittenSince
-from streamer.core.window import Revisit, Rules, Segment, Window
+from streamer.core.window import Hold, Revisit, Rules, Segment, Window
 from streamer.detection import anchors
 from streamer.detection.compare import Comparer
 from streamer.detection.memory import Memory
@@ -31,7 +31,8 @@ _COUNTER_LOOKBACK = 2.0
 def lookback_of(plan: Plan) -> float:
     if plan.settings.lookback is not None:
         return plan.settings.lookback
-    return _COUNTER_LOOKBACK if plan.facts.generated and not plan.facts.unfenced else _LOOKBACK
+    facts = plan.facts
+    return _COUNTER_LOOKBACK if facts.generated and not (facts.unfenced or facts.shows_pending) else _LOOKBACK
 
 
 class Reader:
@@ -155,7 +156,22 @@ class Reader:
         unseen = [window.unseen(*self._hashes(rows)) async for rows in self._view.read(select)]
         return any(unseen)
 
+    async def _first_pending(self, after: Mark | None, until: Mark) -> Mark | None:
+        if not self._plan.facts.shows_pending:
+            return None
+        return await self._view.first_pending(self.between(after, until))
+
+    async def _is_held(self, target: Mark) -> bool:
+        """Whether an open transaction has written a row up to `target`. The last one found is tried first."""
+        window, hold = self.window, self.window.hold
+        row = hold and await self._first_pending(Mark(hold.row.values, before=True), hold.row)
+        row = row or await self._first_pending(window.settled, target)
+        window.hold = Hold(target, row) if row else None
+        return row is not None
+
     async def settle(self, target: Mark) -> None:
+        if await self._is_held(target):
+            return
         self.window.owe_running_tick(target)
         if await self.reread(self.window.settled, target, remember=False):
             self.window.settle(target)
@@ -182,7 +198,9 @@ class Reader:
         """The fast path of a backlog: nothing is hashed or remembered."""
         window = self.window
         assert window.gate
-        async with self._pages(self.between(window.emitted, window.gate.mark)) as pages:
+        pending = await self._first_pending(window.emitted, window.gate.mark)
+        until = Mark(pending.values, before=True) if pending else window.gate.mark
+        async with self._pages(self.between(window.emitted, until)) as pages:
             async for rows in pages:
                 window.jump(self._advance(rows))
                 await self.send(rows)

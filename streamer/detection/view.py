@@ -5,6 +5,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from itertools import compress
 from operator import eq, not_
+from typing import cast
 
 import msgspec
 
@@ -18,7 +19,7 @@ from streamer.core.rows import Rows, Value
 from streamer.core.schema import Column
 from streamer.core.selection import Condition, Mark, Relation, Select, UserSql
 from streamer.detection.pacing import read_ahead
-from streamer.ports.source import Source
+from streamer.ports.source import ShowsPending, Source
 
 STATEMENT_ROWS = 25_000  # short statements hold no snapshot or lock for long
 PAGE_ROWS = 16_000  # so that what is remembered of a page fits one entry of the log
@@ -73,12 +74,18 @@ class View:
 
     async def read(self, select: Select) -> AsyncGenerator[Rows, None]:
         """One statement's rows, masked."""
-        if self.relation.is_templated and select.last_poll is None:
-            select = replace(select, last_poll=self._last_poll(select))
-        async with aclosing(self.source.read(select)) as pages:
+        async with aclosing(self.source.read(self._bound(select))) as pages:
             async for page in pages:
                 for rows in self.masked(page).split(PAGE_ROWS):
                     yield rows
+
+    async def first_pending(self, select: Select) -> Mark | None:
+        return await cast(ShowsPending, self.source).first_pending(self._bound(select))
+
+    def _bound(self, select: Select) -> Select:
+        if self.relation.is_templated and select.last_poll is None:
+            return replace(select, last_poll=self._last_poll(select))
+        return select
 
     def masked(self, rows: Rows) -> Rows:
         masks = ((name, mask) for name, mask in self._masks.items() if name in rows.columns)

@@ -10,7 +10,7 @@ from typing import Protocol
 from streamer.core.names import TableName
 from streamer.core.probe import Probe
 from streamer.core.rows import Rows
-from streamer.core.selection import Relation, Select
+from streamer.core.selection import Mark, Relation, Select
 from streamer.ports.writer import SourceWriter
 
 PAGE_BYTES = 1 << 20
@@ -29,6 +29,7 @@ class CursorFacts:
     indexed: bool = False  # a read that starts in the middle costs only what it returns
     create_index: str | None = None  # the statement that would add a missing index
     unfenced: str | None = None  # why a probe may miss a writer, so that only the lookback guards
+    shows_pending: bool = False  # probes list no writers, but the source is a ShowsPending
     versioned: bool = False  # WrittenSince works
     reuses_values: bool = False  # after the top rows are deleted, new ones may take their values
     generated: bool = False  # the database fills the column from a counter
@@ -66,3 +67,10 @@ class Source(Protocol):
         """The same one each time. A source that cannot be written raises `read_only`."""
 
     async def close(self) -> None: ...
+
+
+class ShowsPending(Protocol):
+    """A source that cannot list its open transactions, but can see the rows that they have written."""
+
+    async def first_pending(self, select: Select) -> Mark | None:
+        """The place of the first row of an ordered read that is written but not yet committed."""

@@ -226,6 +226,7 @@ class MysqlDatabase(CursorDatabase):
             database=url.path.lstrip("/"),
             autocommit=True,
             client_flag=CLIENT.MULTI_STATEMENTS,
+            init_command="SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES,PIPES_AS_CONCAT')",  # as elsewhere
         )
 
     async def _disconnect(self, connection):

@@ -1,9 +1,8 @@
 """Connecting to PostgreSQL, and what its errors mean."""
 
-import asyncio
 import ssl
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import asyncpg
@@ -18,6 +17,7 @@ from streamer.core.errors import (
     UnavailableError,
     UserError,
 )
+from streamer.databases.sql.pool import OnDemand
 
 # Common in pasted URLs. asyncpg would send them to the server as settings, which refuses them.
 _LIBPQ_ONLY = frozenset(
@@ -118,37 +118,23 @@ def classified() -> Iterator[None]:
         raise UnavailableError(f"The connection to PostgreSQL failed: {error}.") from None
 
 
-class Pool:
-    """Connections made on demand.
-
-    asyncpg's own pool costs a round trip at each release, and that release hangs on a silent network.
-    """
-
+class Pool(OnDemand[asyncpg.Connection]):
     def __init__(self, address: Address, application: str, size: int) -> None:
+        super().__init__(size)
         self._address = address
         self._application = application
-        self._free = asyncio.Semaphore(size)
-        self._idle: list[asyncpg.Connection] = []
 
-    @asynccontextmanager
-    async def connection(self) -> AsyncIterator[asyncpg.Connection]:
-        """Its errors are classified. Any error or cancellation ends it, and its transaction."""
-        async with self._free:
-            self._idle = [connection for connection in self._idle if not connection.is_closed()]
-            connection = self._idle.pop() if self._idle else await connect(self._address, self._application)
-            try:
-                with classified():
-                    yield connection
-            except BaseException as error:
-                connection.terminate()
-                if not isinstance(error, DataError | UserError):
-                    self.close()  # whatever silenced this one has probably silenced the rest
-                raise
-            self._idle.append(connection)
+    async def _connect(self) -> asyncpg.Connection:
+        return await connect(self._address, self._application)
 
-    def close(self) -> None:
-        while self._idle:
-            self._idle.pop().terminate()
+    def _is_usable(self, connection: asyncpg.Connection) -> bool:
+        return not connection.is_closed()
+
+    def _end(self, connection: asyncpg.Connection) -> None:
+        connection.terminate()
+
+    def _classified(self) -> AbstractContextManager[None]:
+        return classified()
 
 
 def quote_name(name: str) -> str:

@@ -1,12 +1,13 @@
 """A queue's write as SQL, and a way to carry it out that needs no row versions."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import count
 from typing import Protocol, TypeVar
 
 from streamer.core.errors import StreamerError, TableError
 from streamer.core.queues import Acknowledgement, Write
 from streamer.core.rows import Rows
+from streamer.core.schema import Column, TableSchema
 from streamer.core.selection import AnyOf, Compare, Condition, In, IsNull, Not, Relation, Select
 from streamer.databases.sql.select import Statement
 
@@ -43,6 +44,17 @@ async def acknowledge(
         if unchanged := [index for index, matched in enumerate(matches) if matched]:
             await _write(transaction, how, some.take(unchanged), generated)
     return missed
+
+
+def row_locator(table: TableSchema, unique_keys: Iterable[tuple[str, ...]]) -> tuple[Column, ...]:
+    """For an engine with no row ids. A write by any other columns could take a row that was never sent."""
+    for key in unique_keys:
+        if not any(table.column(name).nullable for name in key):
+            return tuple(map(table.column, key))
+    raise TableError(
+        f"{table.qualified_name} has no primary key, so a sent row cannot be told from a new one like it.",
+        "Add one, or a unique index on NOT NULL columns.",
+    )
 
 
 def _located(how: Acknowledgement, receipts: Rows) -> Condition:

@@ -19,12 +19,21 @@ def changes_of(
     origin: str,
     name: Callable[[str], str],
     value: Callable[[str, str], str],
+    meets: Callable[[str], str] | None = None,
 ) -> Changes:
-    """`origin` calls the change table `c`. `value` spells a column of a side, and `name` quotes."""
+    """`origin` calls the change table `c`. `value` spells a column of a side, and `name` quotes.
+
+    `meets` spells the test of a side against `where`, for an engine that refuses the usual one.
+    """
+
+    def usual_test(side: str) -> str:
+        row = ", ".join(f"{value(side, one)} AS {name(one)}" for one in capture.table.names)
+        return f"EXISTS (SELECT 1 FROM (SELECT {row}) AS {name(capture.table.table)} WHERE (\n{where}\n))"
+
     stored = how.relation.schema
     own = [stored.column(one) for one in (*how.finders, "format")]
     outputs = [f"c.{name(column.name)}" for column in own]
-    outputs.append(f"{_op(capture, where, name, value)} AS op")
+    outputs.append(f"{'c.op' if where is None else _op(meets or usual_test)} AS op")
     columns = [*own, stored.column("op")]
     for side in SIDES:
         for original, column in capture.side(side).items():
@@ -34,16 +43,7 @@ def changes_of(
     return Changes(Relation(schema, False, (f"SELECT {', '.join(outputs)} FROM {origin}",)), how)
 
 
-def _op(
-    capture: Capture, where: str | None, name: Callable[[str], str], value: Callable[[str, str], str]
-) -> str:
-    if where is None:
-        return "c.op"
-
-    def meets(side: str) -> str:
-        row = ", ".join(f"{value(side, one)} AS {name(one)}" for one in capture.table.names)
-        return f"EXISTS (SELECT 1 FROM (SELECT {row}) AS {name(capture.table.table)} WHERE (\n{where}\n))"
-
+def _op(meets: Callable[[str], str]) -> str:
     was, now = map(meets, SIDES)
     return (
         f"CASE WHEN c.op IN ('r', 'c') THEN CASE WHEN {now} THEN c.op ELSE '-' END "

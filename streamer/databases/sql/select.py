@@ -59,7 +59,11 @@ class Statement(ABC):
 
     def select(self, select: Select) -> str:
         outputs = ", ".join(self.output(self.columns[name]) for name in select.columns)
-        clauses = [f"SELECT {outputs} FROM {self._origin(select)}"]
+        return f"SELECT {outputs} {self.scope(select)} {self.ending(select)}"
+
+    def scope(self, select: Select) -> str:
+        """FROM and WHERE."""
+        clauses = [f"FROM {self._origin(select)}"]
         conditions = list(map(self.condition, select.conditions))
         if select.after:
             conditions.append(self._beyond(select.order, ">=" if select.after.before else ">", select.after))
@@ -67,6 +71,10 @@ class Statement(ABC):
             conditions.append(self._beyond(select.order, "<" if select.until.before else "<=", select.until))
         if conditions:
             clauses.append("WHERE " + " AND ".join(conditions))
+        return " ".join(clauses)
+
+    def ending(self, select: Select) -> str:
+        clauses = []
         if select.order:
             direction = " DESC" if select.descending else ""
             clauses.append("ORDER BY " + ", ".join(self.column(name) + direction for name in select.order))
@@ -88,6 +96,15 @@ class Statement(ABC):
 
     def compare_rows(self, names: Sequence[str], operator: str, values: Sequence[Value]) -> str:
         return f"({', '.join(map(self.column, names))}) {operator} {self.row(names, values)}"
+
+    def compare_by_column(self, names: Sequence[str], operator: str, values: Sequence[Value]) -> str:
+        """`compare_rows` for an engine that has no comparison of rows, or uses no index for one."""
+        column, value = self.column(names[0]), self.value(self.columns[names[0]], values[0])
+        if len(names) == 1:
+            return f"{column} {operator} {value}"
+        rest = self.compare_by_column(names[1:], operator, values[1:])
+        beyond = f"{column} {operator[0]} {value} OR ({column} = {value} AND {rest})"
+        return f"({column} {operator[0]}= {value} AND ({beyond}))"
 
     def row(self, names: Sequence[str], values: Sequence[Value]) -> str:
         return f"({', '.join(map(self.value, map(self.columns.__getitem__, names), values))})"

@@ -1,0 +1,92 @@
+"""The server's text for each value as columns of JSON, by operations on whole columns."""
+
+import struct
+from base64 import b64encode
+from collections.abc import Sequence
+from typing import Any
+
+from asyncmy.constants import FIELD_TYPE
+
+from streamer.core.errors import TableError
+from streamer.core.rows import BARE, QUOTED, Cells, Rows
+from streamer.core.schema import Column, Kind
+from streamer.databases.mysql.connection import BINARY, INTEGERS, RawRow
+
+_PLAIN = bytes(range(0x20, 0x80)).translate(None, b'"\\')
+_BOOLEANS = {b"0": b"false", b"1": b"true", None: b"null"}
+_NUMBERS = INTEGERS | {FIELD_TYPE.NEWDECIMAL, FIELD_TYPE.DOUBLE}
+_SINGLE = struct.Struct("f")
+
+
+def output(column: Column, reference: str) -> str:
+    """The expression whose text `decode` expects."""
+    if column.kind is Kind.FLOAT:
+        return f"{reference} * 1e0"  # the server prints only six digits of a FLOAT
+    if column.kind is Kind.TIMESTAMPTZ:
+        return f"IFNULL(CONVERT_TZ({reference}, @@time_zone, '+00:00'), {reference})"  # NULL for a zero date
+    is_padded = column.kind in (Kind.INTEGER, Kind.DECIMAL) and column.native.endswith("zerofill")
+    return f"{reference} + 0" if is_padded or column.native.startswith(("bit(", "year")) else reference
+
+
+def decode(found: Sequence[RawRow], columns: Sequence[Column], fields: Sequence[Any]) -> Rows:
+    if not found:
+        return Rows.of([column.name for column in columns], [])
+    cells, size = {}, 0
+    for column, field, items in zip(columns, fields, zip(*found, strict=True), strict=True):
+        if _has_changed(column, field):
+            raise TableError(f"Column {column.name!r} has changed its type.", "Start the poller again.")
+        has_nulls = None in items
+        joined = b"\n".join(filter(None, items) if has_nulls else items)
+        size += len(joined)
+        cells[column.name] = _cells(column, items, joined, has_nulls)
+    return Rows(cells, len(found), size)
+
+
+def _has_changed(column: Column, field: Any) -> bool:
+    """Since it was described, so that its text may not be the JSON that we take it for."""
+    if column.kind in (Kind.INTEGER, Kind.BOOLEAN, Kind.FLOAT):
+        return field.type_code not in _NUMBERS or (column.kind is Kind.INTEGER and bool(field.flags & 64))
+    return column.kind is Kind.TEXT and field.charsetnr == BINARY and field.type_code != FIELD_TYPE.NULL
+
+
+def _cells(column: Column, items: Sequence[Any], joined: bytes, has_nulls: bool) -> Cells:
+    kind = column.kind
+    if kind is Kind.INTEGER:
+        return _filled(items, BARE, has_nulls)
+    if kind is Kind.BOOLEAN:
+        return Cells(list(map(_BOOLEANS.get, items, items)))
+    if kind is Kind.FLOAT:
+        number = _shortest_single if column.size == 32 else float
+        return Cells.of([None if item is None else number(item) for item in items])
+    if kind is Kind.BYTES:
+        return _filled([item and b64encode(item) for item in items], QUOTED, has_nulls)
+    if len(joined.translate(None, _PLAIN)) != _separators(items, has_nulls):
+        return Cells.of([None if item is None else item.decode(errors="replace") for item in items])
+    if kind in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+        pattern = QUOTED if kind is Kind.TIMESTAMP else b'"%bZ"'
+        if has_nulls:
+            return _filled([item and item.replace(b" ", b"T") for item in items], pattern, has_nulls)
+        return Cells(joined.replace(b" ", b"T").split(b"\n"), pattern)
+    return _filled(items, QUOTED, has_nulls)
+
+
+def _separators(items: Sequence[Any], has_nulls: bool) -> int:
+    left_out = items.count(None) + items.count(b"") if has_nulls else 0
+    return max(0, len(items) - left_out - 1)
+
+
+def _filled(items: Sequence[Any], pattern: bytes, has_nulls: bool) -> Cells:
+    if has_nulls:
+        return Cells([b"null" if item is None else pattern % item for item in items])
+    return Cells(items, pattern)
+
+
+def single(number: float) -> float:
+    """The nearest value that a FLOAT holds."""
+    return float(_SINGLE.unpack(_SINGLE.pack(number))[0])
+
+
+def _shortest_single(item: bytes) -> float:
+    exact = float(item)
+    candidates = (float(f"{exact:.{digits}g}") for digits in (6, 7, 8, 9))
+    return next((short for short in candidates if single(short) == exact), exact)
