@@ -22,7 +22,6 @@ from streamer.core.schema import Column, Kind
 _Schema = dict[str, Any]
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
-_INFINITIES = {text: count for count, text in INFINITE_COUNTS.items()}
 _TOO_FINE = re.compile(r"\.\d{6}0*[1-9]")
 
 
@@ -189,15 +188,14 @@ def _variable_decimal(value: Value) -> Value:
 
 
 def _micros(text: Value) -> int:
-    if text in _INFINITIES:
-        return _INFINITIES[text]
+    """Infinity is refused, since the JDBC sink reads Debezium's count for it as a date in year 294247."""
     if _TOO_FINE.search(text):
         raise ValueError
     return (datetime.fromisoformat(text) - _EPOCH) // _MICROSECOND
 
 
 def _zoned(text: Value) -> Value:
-    if text not in _INFINITIES and datetime.fromisoformat(text).tzinfo is not UTC:
+    if text not in INFINITE_COUNTS.values() and datetime.fromisoformat(text).tzinfo is not UTC:
         raise ValueError
     return text
 

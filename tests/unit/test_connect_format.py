@@ -51,7 +51,13 @@ def test_decimals_survive_the_round_trip(cents):
         (Column("x", Kind.INTEGER, "INT", size=64), 2**63 - 1, "int64", "stored as text"),
         (Column("x", Kind.DATE, "date"), "2023-03-23", "int32", "0044-03-15 BC"),
         (Column("x", Kind.TIME, "time"), "10:13:23.5", "int64", "-838:59:59"),
-        (Column("x", Kind.TIMESTAMP, "timestamp"), "infinity", "int64", "2026-01-01T00:00:00.3386171"),
+        (Column("x", Kind.TIMESTAMP, "timestamp"), "2026-01-01T00:00:00", "int64", "infinity"),
+        (
+            Column("x", Kind.TIMESTAMP, "timestamp"),
+            "2026-01-01T00:00:00",
+            "int64",
+            "2026-01-01T00:00:00.3386171",
+        ),
         (Column("x", Kind.INTEGER, "integer[]", array=True, size=32), [1, None], "array", "[0:0]={1}"),
     ],
 )
