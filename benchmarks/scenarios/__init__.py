@@ -100,6 +100,7 @@ SCENARIOS = (
     Poll(name="service/metrics", contenders=("streamer", "streamer observed")),
     QuietTables(name="service/idle", tables=1),
     QuietTables(name="service/quiet-tables", tables=500),
+    QuietTables(name="service/quiet-tables-busy-server", tables=500, busy_server=True),
     Poll(name="size/small/poll", scale=0.0001, contenders=ALL),
     Apply(name="size/small/apply", scale=0.0001, contenders=ALL),
     Poll(name="size/large/poll", scale=10),

@@ -13,8 +13,8 @@ from tests.support.project import Project
 from tests.support.waiting import eventually
 
 BARE_PYTHON = "bare Python"
-# Long enough for a quiet poller to have eased to its slowest pace.
-EASING_SECONDS = 8
+# Long enough for a quiet poller to have eased to its slowest pace, and for the first load's window to settle.
+EASING_SECONDS = 20
 IDLE_SECONDS = 12
 
 
@@ -39,6 +39,7 @@ class QuietTables(Scenario):
     """Tables of one row each are polled with default settings, after which nothing changes."""
 
     tables: int
+    busy_server: bool = False  # another table is written to, so that every poll has to look
 
     def rows(self, lab):
         return None
@@ -65,12 +66,20 @@ class QuietTables(Scenario):
             others = "datname = current_database() AND usename <> current_user"
             return source.value(f"SELECT count(*) FROM pg_stat_activity WHERE {others}")
 
+        async def a_second():
+            if self.busy_server:
+                await source.execute(
+                    "CREATE TEMP TABLE IF NOT EXISTS busy (); INSERT INTO busy DEFAULT VALUES"
+                )
+            await processes.sample_for(1)
+
         await eventually(connections)
-        await processes.sample_for(0 if lab.quick else EASING_SECONDS)
+        for _ in range(0 if lab.quick else EASING_SECONDS):
+            await a_second()
         seconds = 1 if lab.quick else IDLE_SECONDS
         cpu_before, started, most = processes.cpu_seconds, time.perf_counter(), 0
         for _ in range(seconds):
-            await processes.sample_for(1)
+            await a_second()
             most = max(most, await connections())
         share = (processes.cpu_seconds - cpu_before) / (time.perf_counter() - started)
         return {"core_percent": 100 * share, "peak_mib": processes.peak_mib, "connections": most}

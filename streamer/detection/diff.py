@@ -6,8 +6,6 @@ from streamer.detection.memory import Scratch
 from streamer.detection.pacing import Pace
 from streamer.detection.stream import Progress, Round, Stream
 
-SHARE_OF_TIME = 0.05
-
 
 class Passes:
     def __init__(self, stream: Stream, comparer: Comparer, pace: Pace) -> None:
@@ -43,7 +41,7 @@ class Diff:
     def __init__(self, stream: Stream, scratch: Scratch) -> None:
         self._stream = stream
         self._comparer = Comparer(stream, scratch)
-        pace = Pace() if stream.plan.settings.every else Pace(share=SHARE_OF_TIME)
+        pace = Pace() if stream.plan.settings.every else stream.scan_pace("pass")
         self._passes = Passes(stream, self._comparer, pace)
 
     async def load(self) -> None:

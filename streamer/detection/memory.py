@@ -59,7 +59,7 @@ class Scratch:
 async def _open_scratch() -> aiosqlite.Connection:
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect("", isolation_level=None)
-        connection.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -24000")
+        connection.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -6000")
         return connection
 
     return await aiosqlite.Connection(connect, iter_chunk_size=64)

@@ -18,6 +18,7 @@ from streamer.core.probe import Probe
 from streamer.core.records import Records
 from streamer.core.rows import Rows
 from streamer.detection.outgoing import Outgoing, Packer
+from streamer.detection.pacing import Budget, Pace
 from streamer.detection.plan import Plan
 from streamer.ports.log import Entries, Shelf, Topic
 
@@ -81,7 +82,14 @@ class Detector(Protocol):
 
 class Stream:
     def __init__(
-        self, address: str, origin: Origin, topic: str, plan: Plan, outlet: Outlet, position: Position
+        self,
+        address: str,
+        origin: Origin,
+        topic: str,
+        plan: Plan,
+        outlet: Outlet,
+        position: Position,
+        budget: Budget,
     ) -> None:
         self.address = address  # the key of its position, and the start of its other entries' keys
         self.plan = plan
@@ -90,6 +98,7 @@ class Stream:
         self.silent = False  # rows are being skipped on purpose, and the position is not yet valid
         self._origin = origin
         self._outlet = outlet
+        self._budget = budget
         format = plan.view.message or _FORMATS[plan.settings.format](origin)
         self._packer = Packer(origin, format, topic, outlet.topic)
         self._unsent_schema: Entries = {(Shelf.SCHEMAS, origin.schema.digest()): origin.schema.to_bytes()}
@@ -97,6 +106,9 @@ class Stream:
     def update(self, **fields: Any) -> None:
         """Change the position that the next `send` stores."""
         self.position = msgspec.structs.replace(self.position, **fields)
+
+    def scan_pace(self, job: str, least: float = 0.0) -> Pace:
+        return self._budget.pace(self.address + job, least)
 
     async def probe(self, max_age: float) -> Probe:
         order = self.plan.order if self.view.cursor else ()
@@ -121,6 +133,8 @@ class Stream:
         logger.debug("page_read", extra={"poller": self._origin.poller})
         outgoing = await self._packer.pack(changes, self.position.sequence + 1, time.time_ns() // 1_000_000)
         self._count(sum(len(change.rows) for change in changes), len(outgoing.refused))
+        if deletes := sum(len(change.rows) for change in changes if change.op == "d"):
+            self.update(deletes=self.position.deletes + deletes)
         return outgoing
 
     async def refusal(self, rows: Rows, reason: str) -> list[Records]:

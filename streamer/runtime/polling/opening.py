@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -10,6 +10,7 @@ from streamer.core.events import Origin
 from streamer.core.position import Basis, Position, basis_changed
 from streamer.detection.memory import Scratch
 from streamer.detection.methods import detector_for
+from streamer.detection.pacing import Budget
 from streamer.detection.plan import Plan
 from streamer.detection.stream import Detector, Outlet, Stream
 from streamer.ports.log import Log, Shelf
@@ -28,6 +29,7 @@ class Workplace:
     log: Log
     outlet: Outlet
     scratch: Scratch
+    budget: Budget = field(default_factory=Budget)
 
 
 def basis_of(plan: Plan, partitions: int) -> Basis:
@@ -64,7 +66,7 @@ async def open_table(
         start = start or ("beginning" if stored else polled.settings.start)
         position = await _new_position(work, polled, basis, columns, stored)
     origin = Origin(work.deployment, polled.poller, plan.view.schema)
-    stream = Stream(polled.address, origin, polled.topic, plan, work.outlet, position)
+    stream = Stream(polled.address, origin, polled.topic, plan, work.outlet, position, work.budget)
     detector = detector_for(stream, work.scratch)
     await detector.load()
     if start is not None:
