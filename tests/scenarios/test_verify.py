@@ -136,7 +136,8 @@ async def test_the_command_prints_the_keys_and_exits_by_what_is_left(project, co
 
 @pytest.mark.parametrize("format", ["envelope", "flat", "connect"])
 async def test_every_type_survives_each_format_and_a_repair(project, postgres, target, format):
-    rows = every.insert("every", 1, every.PLAIN) + every.insert("every", 2, every.EXTREME)
+    second = every.PLAIN if target.engine == "mysql" else every.EXTREME  # MySQL has no NaN or infinity
+    rows = every.insert("every", 1, every.PLAIN) + every.insert("every", 2, second)
     await postgres.execute(every.PREREQUISITES + every.create("every") + rows)
     if target.engine == "postgres":
         await target.execute(every.PREREQUISITES + every.create("every"))
@@ -164,9 +165,9 @@ async def test_a_change_in_any_column_of_any_type_is_seen(copied):
 
 
 async def test_keys_are_found_however_an_engine_spells_them(project, database, target):
-    blob = "bytea" if database.engine == "postgres" else "blob"
+    blob = {"postgres": "bytea", "sqlite": "blob", "mysql": "varbinary(9)"}[database.engine]
     await database.execute(
-        f"CREATE TABLE items (at timestamp, code text, size numeric(4,2), raw {blob}, n integer,"
+        f"CREATE TABLE items (at timestamp, code varchar(9), size numeric(4,2), raw {blob}, n integer,"
         " PRIMARY KEY (at, code, size, raw));"
     )
     raw = "'\\x00ff'" if database.engine == "postgres" else "x'00ff'"
@@ -278,6 +279,33 @@ async def test_a_suspended_table_is_not_repaired(copied):
     table = await copying.verify(repair=True)
     assert (named(table), table.repaired) == ([("missing", 3)], 0)
     assert "halted" in table.notes[0]
+
+
+async def test_a_key_that_the_other_side_cannot_hold_fails_the_table_and_repairs_nothing(
+    project, postgres, sqlite
+):
+    await postgres.execute(ITEMS + fill([1]))
+    await sqlite.execute(ITEMS.replace("id integer", "id text"))
+    copying = Copying(project, postgres, sqlite)
+    await copying.once()
+    await sqlite.execute("INSERT INTO items (id) VALUES ('seven')")
+    assert "seven" in (await copying.verify(repair=True)).error
+    assert await sqlite.column("SELECT id FROM items ORDER BY id") == ["1", "seven"]
+
+
+@pytest.mark.parametrize(
+    "poller",
+    [
+        {"table": "items"},
+        {"table": "items", "detect": "timestamp", "column": "seen"},
+        {"query": "SELECT * FROM items WHERE id > %%EIO_LAST_POLL%%", "column": "id", "detect": "increasing"},
+    ],
+)
+async def test_a_cursor_pollers_copy_is_compared_whole(project, copied, poller):
+    copying = await copied(FIVE_ITEMS, poller, {"tables": {project.name: {"name": "items"}}})
+    await copying.target.execute(DAMAGE)
+    # Such a query may leave rows out, so a row that only the target has is no difference.
+    assert await copying.repair() == DAMAGED[: 2 if "query" in poller else 3]
 
 
 async def test_a_queue_is_refused(project, sqlite, postgres):

@@ -12,7 +12,7 @@ from streamer.core.rows import Cells, Rows, Value, fill
 from streamer.core.schema import Column
 from streamer.core.selection import Compare, Condition, In, IsNull
 from streamer.runtime.verifying.history import Verdict
-from streamer.runtime.verifying.spelling import common_spelling
+from streamer.runtime.verifying.spelling import Respell, common_spelling
 
 Row = tuple[Value, ...]
 _SAMPLE_ROWS = 200
@@ -84,12 +84,12 @@ class Comparison:
             if alike and all(alike):
                 self._respelled.remove(place)
 
-    def digest(self, side: Side, page: Rows) -> tuple[list[int], list[bytes]]:
+    def digest(self, side: Side, page: Rows) -> tuple[list[int], Sequence[bytes]]:
         """Each row's hash, which holds within this process, and its key as JSON values between commas."""
         cells = side.cells(page)
         keys = _joined(cells[: self.key_width])
         for place in self._respelled:
-            cells[place] = Cells.of(list(map(self._spellings[place], cells[place].values())))
+            cells[place] = _respelled(cells[place], self._spellings[place])
         return list(map(hash, _joined(cells))), keys
 
     def identity(self, key: Sequence[Value]) -> bytes:
@@ -123,7 +123,16 @@ class Comparison:
         return ("changed", tuple(names)) if names or len(seen.source) != len(seen.target) else None
 
 
-def _joined(columns: Sequence[Cells]) -> list[bytes]:
+def _respelled(cells: Cells, respell: Respell) -> Cells:
+    """Each distinct value is worked out once, which makes a column of booleans nearly free."""
+    distinct = Cells(list(set(cells.items)), cells.pattern)
+    spelled = dict(zip(distinct.items, Cells.of(list(map(respell, distinct.values()))).items, strict=True))
+    return Cells(list(map(spelled.__getitem__, cells.items)))
+
+
+def _joined(columns: Sequence[Cells]) -> Sequence[bytes]:
+    if len(columns) == 1:
+        return columns[0].json()
     return fill(b",".join(cells.pattern for cells in columns), *(cells.items for cells in columns))
 
 

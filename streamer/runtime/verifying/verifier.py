@@ -1,9 +1,10 @@
 """A whole run of `verify`: every table is scanned, and then the suspects of all are judged together."""
 
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
-from streamer.core.errors import ConfigError, UserError, listing
+from streamer.core.errors import ConfigError, DataError, UserError, listing
 from streamer.core.patterns import matches
 from streamer.ports.log import Log
 from streamer.ports.source import Source
@@ -128,5 +129,10 @@ def _noting_faults(findings: Findings) -> Iterator[None]:
         yield
     except ConfigError:
         raise
-    except UserError as error:
+    except (UserError, DataError) as error:
         findings.error = str(error)
+    except (OSError, sqlite3.OperationalError) as error:  # the ports raise neither
+        raise UserError(
+            f"A temporary file of the comparison failed: {error}.",
+            "Free some space in the temporary folder, or point TMPDIR at another.",
+        ) from None
