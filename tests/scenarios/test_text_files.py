@@ -151,6 +151,15 @@ async def test_row_numbers_serve_where_there_is_no_id_even_once_the_file_starts_
     assert await file.save("name\nc\n").rows() == [{"name": "c", "_row": 1}]
 
 
+async def test_a_file_with_no_id_is_copied_rightly_as_rows_come_and_go(file):
+    chance, copy = random.Random(3), {}
+    for _ in range(8):
+        names = chance.choices("abc", k=chance.randint(0, 5))
+        for event in filter(None, await file.save("\n".join(["name", *names, ""])).once()):
+            copy[(event["after"] or event["before"])["_row"]] = event["after"] and event["after"]["name"]
+        assert {row: name for row, name in copy.items() if name} == dict(enumerate(names, 1))
+
+
 async def test_a_condition_and_a_query_compare_numbers_as_numbers(file):
     file.save("id,price\n1,19.90\n2,4\n3,100\n4,5.0\n")
     file.settings["where"] = "price > 5"

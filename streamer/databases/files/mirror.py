@@ -2,6 +2,7 @@
 
 import sqlite3
 import tempfile
+import threading
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
@@ -55,7 +56,8 @@ class Mirror(SqliteSource):
         """The reads that are under way may finish."""
         self._is_retired = True
         if not self._readers:
-            self._shared.stop()
+            # Asked on our event loop, aiosqlite would answer there. A large database outlasts the loop.
+            threading.Thread(target=self._shared.stop).start()
 
     async def close(self) -> None:
         """Its thread would keep the process from exiting until a slow query had ended."""

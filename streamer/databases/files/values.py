@@ -127,7 +127,10 @@ def doubt(values: Sequence[Any], layout: Layout) -> tuple[int, str] | None:
 
 
 def _date_doubt(values: Sequence[Any], layout: Layout) -> tuple[int, str] | None:
-    unread = [value for value in values if isinstance(value, str) and not _ISO.fullmatch(value)]
+    texts = [value for value in values if isinstance(value, str)]
+    if _ALL_ISO.fullmatch("\n" + "\n".join(texts)):
+        return None
+    unread = [text for text in texts if not _ISO.fullmatch(text)]
     if not unread or not all(map(_is_any_date, unread)):
         return None
     fitting = [order for order in ("dmy", "mdy", "ymd") if all(iso_date(text, order) for text in unread)]
