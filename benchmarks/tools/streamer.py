@@ -51,8 +51,8 @@ class Streamer(Tool):
             config["appliers"] = {
                 APPLIER: {"connection": "target", "topics": [topic_of(job)], "tables": tables}
             }
-        if job.topic is None:
-            more["name"] = "streamer"  # the runs that fill and read one embedded log are one deployment
+        # The commands of one job are one deployment, as are the runs that fill and read one embedded log.
+        more.setdefault("name", f"t{job.folder.name}" if job.topic else "streamer")
         project.configure(**config | more)
         return project
 

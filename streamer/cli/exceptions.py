@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamer.cli.common import reports, show, table, with_deployment
-from streamer.core.apply.kept import Kept, Search, Status
+from streamer.core.apply.kept import STAND_IN, Kept, Search, Status
 from streamer.core.errors import ConfigError, UserError, listing
 from streamer.core.names import match_name
 
@@ -193,7 +193,7 @@ def _summary(applier: str, one: Kept) -> dict[str, Any]:
         "status": one.status.value,
         "logged_at": one.kept_at.isoformat(),
         "table": one.table,
-        "key": one.row_key or None,
+        "key": None if one.row_key[:1] in ("", STAND_IN) else one.row_key,
         "topic": one.partition.topic,
         "partition": one.partition.number,
         "offset": one.offset,

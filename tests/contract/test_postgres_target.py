@@ -155,3 +155,7 @@ async def test_the_writes_grow_with_the_bad_rows_alone(applying, postgres, monke
     report = await applying.once(*(c(id, s="two\nlines \\n") for id in range(1, 501)))
     assert (report.counts["exceptions"], len(await applying.rows())) == (500 // every, 500 - 500 // every)
     assert len(writes) <= most_writes
+
+
+async def test_a_table_name_that_would_be_cut_short_is_a_table_error(applying):
+    assert "shorter `name`" in (await applying.once(c(1, "t" * 64))).last_error

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from streamer.core.apply.kept import Status
+from streamer.core.apply.kept import Search, Status
 from streamer.core.errors import FencedError, UserError
 from streamer.core.records import Partition
 from tests.support.applying import TOPIC, Applying, c, d, event, r, tombstone, u
@@ -188,6 +188,24 @@ async def test_a_replay_never_brings_back_a_deleted_row(applying):
     assert await applying.rows() == []
 
 
+async def test_an_exception_whose_key_could_not_be_read_is_superseded_by_its_records_key(applying):
+    await applying.once(r(0), *((c(id)[0], b"not json") for id in (1, 2, 3)), r(3))
+    await applying.once(r(1))
+    assert [status for *_, status in await applying.exceptions()] == ["superseded", "open", "superseded"]
+
+
+async def test_large_kept_events_are_taken_a_few_at_a_time(applying, target, monkeypatch):
+    monkeypatch.setattr(Search, "MOST_BYTES", 200)
+    await target.execute(FAMILY)
+    await applying.once(*(c(id, "children", parent=1) for id in range(5)), *map(u, range(5)))
+    async with applying.applier() as applier:
+        assert max([len(page) async for page in applier.exceptions.pages(Search([Status.OPEN]))]) < 5
+    applying.settings["conflicts"] = {"update_missing": "insert"}
+    await applying.once(c(1, "parents"))
+    assert await applying.replay() == ["replayed"] * 5
+    assert len(await applying.rows("children")) == 5
+
+
 async def test_a_replay_writes_only_the_columns_that_nothing_has_written_since(applying):
     await applying.once(c(1), u(1, a="bad", b="kept"), u(1, a="newer"))
     assert await applying.replay() == ["replayed"]
@@ -354,6 +372,12 @@ async def test_a_replaced_applier_commits_nothing(applying, monkeypatch):
             await applying.send(c(2))
             await eventually(applying.task.done)
     assert len(await applying.rows()) == 1
+
+
+async def test_two_deployments_share_no_offsets(applying):
+    await applying.once(r(1))
+    applying.deployment = "other"
+    assert counts(await applying.once()) == {"events": 1}
 
 
 async def test_start_now_skips_only_what_was_there_at_the_first_run(applying):

@@ -31,6 +31,7 @@ class Job(Applying):
     def __init__(self, project, database, partitions=4, **config):
         super().__init__(project.folder, database, topics=[project.name])
         self.project = project
+        self.deployment = project.name
         self.sent = 0
         if project.kafka:
             self.open_log = lambda: KafkaLog(project.name, KafkaOptions(project.kafka, partitions))

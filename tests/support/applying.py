@@ -12,6 +12,7 @@ from streamer.databases.registry import open_target
 from streamer.logs.embedded import EmbeddedLog
 from streamer.ports.log import Shelf
 from streamer.runtime.applying.applier import Applier
+from streamer.runtime.applying.transactions import of_deployment
 from streamer.runtime.task import Run
 from tests.support.logs import closing, write
 from tests.support.waiting import eventually
@@ -47,6 +48,7 @@ class Applying:
         self.database = database
         self.url = database.url
         self.name = "a"
+        self.deployment = "streamer"
         self.settings = settings
         self.open_log = lambda: EmbeddedLog(folder / "log", 3600, "test")
 
@@ -62,7 +64,8 @@ class Applying:
             {"connection": "target", "topics": [TOPIC], **self.settings}
         )
         async with closing(self.open_log()) as log, closing(open_target(self.url, self.folder)) as target:
-            yield Applier(self.name, settings, target, log, lambda once: Retry(interval=0))
+            ours = of_deployment(target, self.deployment)
+            yield Applier(self.name, settings, ours, log, lambda once: Retry(interval=0))
 
     async def once(self, *records):
         """Send these, catch up, and return the report."""

@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from itertools import groupby
+from typing import ClassVar
 
 import msgspec
+import xxhash
 
 from streamer.core.apply.bind import Change
 from streamer.core.apply.decode import DELETES, Page, PageDecoder, Source, Stretch
 from streamer.core.names import match_name
 from streamer.core.records import Headers, Partition
+
+STAND_IN = "#"
 
 
 class Status(StrEnum):
@@ -46,7 +50,12 @@ class Kept:
 
 @dataclass(frozen=True)
 class Search:
-    """Kept events in the order of their ids. An empty field rules nothing out."""
+    """Kept events in the order of their ids. An empty field rules nothing out.
+
+    Where their raw events take more than MOST_BYTES, only the first few may be found.
+    """
+
+    MOST_BYTES: ClassVar[int] = 8 << 20
 
     statuses: Sequence[Status]  # PARKED alone, or any of the others
     ids: Sequence[int] = ()
@@ -56,6 +65,13 @@ class Search:
     after_id: int = 0
     limit: int | None = None
     with_events: bool = True  # False leaves out the raw key and value, which may be large
+
+
+def stand_in_key(record_key: bytes | None) -> str:
+    """The row key of an event whose own could not be read. Later records with the same key supersede it."""
+    if not record_key or not record_key.startswith(b"{"):
+        return ""  # only a JSON object names a row
+    return STAND_IN + xxhash.xxh3_128_hexdigest(record_key)
 
 
 def reread(kept: Sequence[Kept]) -> tuple[Page, list[Stretch]]:

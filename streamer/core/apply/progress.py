@@ -19,7 +19,8 @@ _WITNESSES = 4
 def stream_name(topic: str, namespace: str | None, table: str | None) -> str:
     """It owes nothing to the config, so held events survive a change of the target's name."""
     name = f"{topic}/{'.'.join(filter(None, (namespace, table)))}"
-    return ascii(name)[1:-1] if len(name) <= 300 else f"{topic}/{xxhash.xxh3_64_hexdigest(name.encode())}"
+    text = ascii(name)[1:-1]
+    return text if len(text) <= 300 else f"{topic}/{xxhash.xxh3_64_hexdigest(name.encode())}"
 
 
 @dataclass(frozen=True)

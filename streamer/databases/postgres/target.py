@@ -103,6 +103,11 @@ class PostgresTarget:
         return bool(may_write)
 
     async def create(self, table: TableName, like: TableSchema) -> None:
+        if len(table.name.encode()) > TargetTable.longest_name:
+            raise TableError(
+                f"PostgreSQL would cut the table name {table.name!r} short.",
+                "Give it a shorter `name` under the applier's `tables`.",
+            )
         async with self._changing_tables() as connection:
             columns = [await target_tables.definition(connection, one, like.engine) for one in like.columns]
             if table.namespace and not await connection.fetchval(

@@ -2,9 +2,11 @@
 
 import json
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import accumulate
 from typing import Any, ClassVar, get_args
 
 import msgspec
@@ -54,7 +56,7 @@ _OF_PARTITION = "applier = ? AND topic = ? AND topic_partition = ?"
 @dataclass(frozen=True)
 class Spelling:
     serial: str  # a primary key that counts up and never reuses a value
-    name: str  # indexable text of up to 400 characters, compared exactly
+    name: str  # indexable text of up to 380 characters, compared exactly
     text: str
     bytes: str
     unless_present: str = "ON CONFLICT DO NOTHING"  # `{column}` is any column of the table
@@ -198,11 +200,26 @@ class SqlTransaction(ABC):
         return text[:4000].replace("\0", "\\0")
 
     async def find(self, search: Search) -> list[Kept]:
-        column, wanted = ("id", search.ids) if search.ids else ("row_key", search.row_keys)
-        found = [event for part in _parts(wanted) or [()] for event in await self._find(search, column, part)]
-        return sorted(found, key=lambda event: event.id)[: search.limit]
+        if not search.with_events:
+            return list(map(_kept, await self._rows(search, f"{_KEPT_COLUMNS}, NULL, NULL")))
+        sizes = await self._rows(search, "coalesce(length(event), 0)")
+        fitting = bisect_right(list(accumulate(size for _, size in sizes)), search.MOST_BYTES)
+        chosen = Search(search.statuses, ids=[number for number, _ in sizes[: max(fitting, 1)]])
+        return (
+            list(map(_kept, await self._rows(chosen, f"{_KEPT_COLUMNS}, event_key, event"))) if sizes else []
+        )
 
-    async def _find(self, search: Search, column: str, wanted: Sequence[object]) -> list[Kept]:
+    async def _rows(self, search: Search, columns: str) -> list[Sequence[Any]]:
+        """Each starts with its id."""
+        column, wanted = ("id", search.ids) if search.ids else ("row_key", search.row_keys)
+        found = [
+            row for part in _parts(wanted) or [()] for row in await self._part(search, columns, column, part)
+        ]
+        return sorted(found, key=lambda row: row[0])[: search.limit]
+
+    async def _part(
+        self, search: Search, columns: str, column: str, wanted: Sequence[object]
+    ) -> Sequence[Sequence[Any]]:
         conditions: dict[str, Sequence[object]] = {
             "applier = ? AND id > ?": (self._applier, search.after_id),
             f"status IN ({_marks(search.statuses)})": [status.value for status in search.statuses],
@@ -211,12 +228,11 @@ class SqlTransaction(ABC):
             f"{column} IN ({_marks(wanted)})": wanted,
         }
         sql = (
-            f"SELECT id, {_KEPT_COLUMNS}, {'event_key, event' if search.with_events else 'NULL, NULL'} "
-            f"FROM {_table_for(search.statuses[0])} "
+            f"SELECT id, {columns} FROM {_table_for(search.statuses[0])} "
             f"WHERE {' AND '.join(condition for condition, values in conditions.items() if values)}"
             + ("" if search.limit is None else f" ORDER BY id LIMIT {search.limit:d}")
         )
-        return list(map(_kept, await self.fetch(sql, *(v for values in conditions.values() for v in values))))
+        return await self.fetch(sql, *(value for values in conditions.values() for value in values))
 
     async def kept_keys(self, status: Status, topic: str, limit: int) -> list[str]:
         found = await self._of_status(status, "row_key", f"AND topic = ? LIMIT {limit:d}", topic)

@@ -13,7 +13,7 @@ import aiosqlite
 
 from streamer.core.apply.shape import INFERRED
 from streamer.core.apply.table import Strictness, TargetTable, Values, Verb, Write
-from streamer.core.errors import ConstraintError, TableError
+from streamer.core.errors import ConstraintError, UserError
 from streamer.core.findings import Finding
 from streamer.core.names import TableName
 from streamer.core.schema import Column, Kind, TableSchema
@@ -215,11 +215,17 @@ class SqliteTransaction(SqlTransaction):
         # SQLite cannot check a deferred foreign key early, so its violations are counted instead.
         dangling = await self._dangling(table)
         missed = await self._each(_statement(table, write), write.rows)
-        if not self.connection.in_transaction:
-            raise TableError(f"A trigger on {table.name} rolled back the transaction.")
         if await self._dangling(table) > dangling:
             raise ConstraintError("FOREIGN KEY constraint failed", "23503")
         return [] if write.verb in (Verb.UPSERT, Verb.CLEAR) else missed
+
+    async def undo(self) -> None:
+        if not self.connection.in_transaction:
+            raise UserError(
+                f"A trigger in {self._path} rolled back the whole transaction, so no row can be set aside.",
+                "Have it use RAISE(ABORT) in place of RAISE(ROLLBACK).",
+            )
+        await super().undo()
 
     async def _dangling(self, table: TargetTable) -> int:
         sql = "SELECT count(*) FROM pragma_foreign_key_check(?)"

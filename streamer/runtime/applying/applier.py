@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from typing import Any
 
 from streamer.config.appliers import ApplierSettings
 from streamer.core.apply.kept import Status
-from streamer.core.apply.progress import WHOLE_APPLIER, Standing
+from streamer.core.apply.progress import WHOLE_APPLIER, Progress, Standing
 from streamer.core.errors import FencedError, UnavailableError, UserError, listing
 from streamer.core.findings import Finding
 from streamer.core.names import is_pattern, match_name
@@ -108,12 +108,19 @@ class Applier:
     async def check(self) -> list[Finding]:
         return await check_applier(self._name, self._settings, self._target, self.offsets)
 
+    async def ledger(
+        self,
+    ) -> tuple[dict[Partition, Progress], dict[str, Standing], Mapping[tuple[Status, Partition], int]]:
+        """The offsets come first, so all that their events have left behind shows in the rest."""
+        if not await self._target.open(create=False):
+            return {}, {}, {}
+        async with reading(self._target, self._name) as transaction:
+            return await transaction.offsets(), await transaction.standings(), await transaction.census()
+
     async def standing(self) -> dict[str, Any]:
         if not await self._target.open(create=False):
             return {}
-        async with reading(self._target, self._name) as transaction:
-            standings, census = await transaction.standings(), await transaction.census()
-            stored = await transaction.offsets()
+        stored, standings, census = await self.ledger()
         suspended = suspended_tables(standings)
         held = {partition: progress.oldest_needed for partition, progress in stored.items() if progress.holds}
         left = await self._log.retention_left(held) if held else None

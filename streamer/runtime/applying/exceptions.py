@@ -62,7 +62,8 @@ class Exceptions:
             await transaction.revise([_revised(one, place, outcome) for place, one in enumerate(tried)])
         if outcome.cut and outcome.cut.failure:
             raise outcome.cut.failure
-        return [one.id for one in kept[len(tried) :]]
+        first_left = kept[len(tried)].id if outcome.cut else kept[-1].id + 1
+        return [number for number in search.ids if number >= first_left]
 
     async def _find(self, search: Search) -> list[Kept]:
         async with reading(self._target, self._applier) as transaction:

@@ -71,8 +71,8 @@ class Lane:
             if began >= self._retry_at[partition] and watchlist.may_have(Status.PARKED):
                 retried = await owner.retry_parked(watchlist)
                 now = time.monotonic()
-                pause = max((now - began) * _PARKED_PATIENCE, _PARKED_SECONDS * retried.is_pass_over)
-                self._retry_at[partition] = now if retried.settled else now + pause
+                pause = max((now - began) * _PARKED_PATIENCE, 0 if retried else _PARKED_SECONDS)
+                self._retry_at[partition] = now if retried and retried.settled else now + pause
 
     async def retry_all_parked(self) -> tuple[int, list[datetime]]:
         """One pass. Return how many events were settled, and the first deadlines of the others."""
@@ -81,10 +81,10 @@ class Lane:
             watchlist = self._watchlists[partition.topic]
             while watchlist.may_have(Status.PARKED) and not self._shared.run.stopping.is_set():
                 retried = await owner.retry_parked(watchlist)
+                if retried is None:
+                    break
                 settled += retried.settled
                 deadlines += filter(None, [retried.first_deadline])
-                if retried.is_pass_over:
-                    break
         return settled, deadlines
 
 

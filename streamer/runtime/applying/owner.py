@@ -54,7 +54,6 @@ class Ready:
 @dataclass(frozen=True)
 class Retried:
     settled: int  # how many events are no longer parked
-    is_pass_over: bool
     first_deadline: datetime | None  # of those that are
 
 
@@ -101,8 +100,11 @@ class Owner:
             raise outcome.cut.failure
         return replace(ready, start=end, batch=batch.from_place(outcome.cut.place))
 
-    async def retry_parked(self, watchlist: Watchlist) -> Retried:
-        """Try the next few parked events again. Those that have waited long enough become data errors."""
+    async def retry_parked(self, watchlist: Watchlist) -> Retried | None:
+        """Try the next few parked events again, or return None at the end of a pass over them.
+
+        Those that have waited long enough become data errors.
+        """
         began, now = time.monotonic(), datetime.now(UTC)
         search = Search(
             [Status.PARKED], partition=self.partition, after_id=self._retried_to, limit=_PARKED_AT_ONCE
@@ -111,9 +113,9 @@ class Owner:
             parked = await transaction.find(search)
             if not parked and not self._retried_to:
                 await watchlist.refresh(transaction, now=True)
-        self._retried_to = parked[-1].id if len(parked) == _PARKED_AT_ONCE else 0
+        self._retried_to = parked[-1].id if parked else 0
         if not parked:
-            return Retried(0, True, None)
+            return None
         paused = self._shared.halts.paused()
         batch = await self._shared.router.batch(
             *reread(parked), lambda stream: None if stream in paused else 0
@@ -142,7 +144,7 @@ class Owner:
             watchlist.add(logged)
         del outcome.counts["events"]  # they were counted when they were parked
         await self._committed(outcome, began)
-        return Retried(len(settled), not self._retried_to, min(deadlines, default=None))
+        return Retried(len(settled), min(deadlines, default=None))
 
     @asynccontextmanager
     async def _transaction(self) -> AsyncIterator[tuple[Transaction, Mapping[str, Standing]]]:

@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from streamer.core.apply.batch import Batch, Obstacle, Route, Segment
 from streamer.core.apply.bind import Change
-from streamer.core.apply.kept import Kept, Search, Status, overtaken
+from streamer.core.apply.kept import STAND_IN, Kept, Search, Status, overtaken, stand_in_key
 from streamer.core.apply.policy import GROUPS, MENDS, Action, Fault
 from streamer.core.apply.progress import Standing
 from streamer.core.apply.table import Strictness
@@ -163,7 +163,7 @@ class Posting:
             value=page.values[place],
             headers=page.headers[place] if page.headers else [],
             source=self._batch.source_at(place),
-            row_key=miss.change.key,
+            row_key=miss.change.key or stand_in_key(page.keys[place]),
             columns=miss.change.names,
             fault=miss.fault.value,
             sqlstate=sqlstate,
@@ -177,6 +177,13 @@ class Posting:
             return
         unapplied = {verdict.miss.change.place for verdict in verdicts if not _is_applied(verdict)}
         applied = [change for change in changes if change.place not in unapplied] if unapplied else changes
+        if self._watchlist.may_have_stand_ins or any(one.row_key.startswith(STAND_IN) for _, one in fresh):
+            # As deletes, which supersede all of an exception: nobody knows which columns it would write.
+            record_keys = self._batch.page.keys
+            applied = [
+                *applied,
+                *(Change(one.place, "d", stand_in_key(record_keys[one.place])) for one in applied),
+            ]
         keys = self._watchlist.among(Status.OPEN, _keys_of(applied))
         search = Search([Status.OPEN], stream=route.stream, row_keys=keys, with_events=False)
         stored = self._placed(await self._transaction.find(search)) if keys else []

@@ -4,26 +4,21 @@ import asyncio
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import replace
 from operator import attrgetter
 
-from streamer.config.appliers import ApplierSettings, DecodeSettings, TargetTableSettings
+from streamer.config.appliers import ApplierSettings
 from streamer.core.apply import shape
 from streamer.core.apply.batch import Batch, Obstacle, Route, Segment, gathered
 from streamer.core.apply.bind import Binder, Change, refusal
-from streamer.core.apply.decode import REFUSED, TOMBSTONE, Page, PageDecoder, Row, Source, Stretch, Unreadable
-from streamer.core.apply.mould import Mould
+from streamer.core.apply.decode import REFUSED, TOMBSTONE, Page, PageDecoder, Source, Stretch, Unreadable
 from streamer.core.apply.policy import Action
 from streamer.core.apply.table import TargetTable
-from streamer.core.apply.values import shallow
 from streamer.core.errors import DataError, TableError, listing
-from streamer.core.inbound.debezium import converter
-from streamer.core.names import match_name
 from streamer.ports.log import Log
 from streamer.ports.target import Target
-from streamer.runtime.applying.origins import Origin, key_sent, origin_of
+from streamer.runtime.applying.binding import Binding
+from streamer.runtime.applying.origins import key_sent, origin_of
 from streamer.runtime.applying.policies import policy_of, table_settings
 from streamer.runtime.applying.tables import Tables, target_name
 
@@ -35,27 +30,13 @@ _MOST_BINDINGS = 10_000
 _OP, _PLACE = attrgetter("op"), attrgetter("place")
 
 
-@dataclass
-class _Binding:
-    """What is known about the events of one source table and schema."""
-
-    origin: Origin
-    settings: TargetTableSettings
-    route: Route
-    fault: DataError | None = None  # of the schema, which every event shares
-    described: TargetTable | None = None
-    binder: Binder | None = None
-    mould: Mould | None = None  # of the binder
-    seen_at: float = 0.0
-
-
 class Router:
     def __init__(self, applier: str, settings: ApplierSettings, target: Target, log: Log) -> None:
         self._settings = settings
         self._target = target
         self._log = log
         self._tables = Tables(applier, target)
-        self._bindings: dict[tuple[str, Source, bytes | None], _Binding] = {}
+        self._bindings: dict[tuple[str, Source, bytes | None], Binding] = {}
         self._one_at_a_time = asyncio.Lock()
 
     async def next_batch(self, page: Page, decoder: PageDecoder, due: Due) -> Batch:
@@ -91,7 +72,7 @@ class Router:
             if binding.route.stream == stream:
                 binding.binder = None
 
-    async def _binding(self, topic: str, stretch: Stretch) -> _Binding:
+    async def _binding(self, topic: str, stretch: Stretch) -> Binding:
         key = (topic, stretch.source, stretch.schema)
         if key not in self._bindings:
             fault = None
@@ -106,10 +87,10 @@ class Router:
             route = Route(origin.stream, settings.name or schema.table[:300], policy_of(settings))
             if len(self._bindings) >= _MOST_BINDINGS:
                 self._bindings.clear()
-            self._bindings.setdefault(key, _Binding(origin, settings, route, fault))
+            self._bindings.setdefault(key, Binding(origin, settings, route, fault))
         return self._bindings[key]
 
-    async def _segment(self, binding: _Binding, page: Page, stretch: Stretch, began: float) -> Segment:
+    async def _segment(self, binding: Binding, page: Page, stretch: Stretch, began: float) -> Segment:
         try:
             if binding.fault:
                 raise binding.fault.with_traceback(None)
@@ -126,7 +107,7 @@ class Router:
             binding.binder = None
             return Segment(binding.route, [], Obstacle(stretch.places[0], error))
 
-    async def _bound(self, binding: _Binding, page: Page, stretch: Stretch, since: float) -> Segment:
+    async def _bound(self, binding: Binding, page: Page, stretch: Stretch, since: float) -> Segment:
         binder = await self._binder(binding, page, stretch, since)
         if binder is None:
             return Segment(binding.route, _unreadable(stretch))
@@ -140,24 +121,25 @@ class Router:
             Segment(route, binder.bind(page, stretch), obstacle), binding.settings.truncate
         )
 
-    async def _binder(self, binding: _Binding, page: Page, stretch: Stretch, since: float) -> Binder | None:
+    async def _binder(self, binding: Binding, page: Page, stretch: Stretch, since: float) -> Binder | None:
         """On a description no older than `since`. None if there is no table, and these events need none."""
         if binding.binder is None or binding.seen_at < since:
             async with self._one_at_a_time:
                 return await self._look(binding, page, stretch, since)
         return binding.binder
 
-    async def _look(self, binding: _Binding, page: Page, stretch: Stretch, since: float) -> Binder | None:
+    async def _look(self, binding: Binding, page: Page, stretch: Stretch, since: float) -> Binder | None:
         if binding.binder and binding.described:
             if binding.seen_at >= since:
                 return binding.binder
-            binder, binding.seen_at = binding.binder, time.monotonic()
+            binder, asked_at = binding.binder, time.monotonic()
             if await self._target.describe(binding.described.name) == binding.described:
+                binding.seen_at = asked_at
                 return binder
         table = await self._table(binding, page, stretch)
-        return _bind(binding, table, page, stretch) if table else None
+        return binding.bind(table, page, stretch) if table else None
 
-    async def _table(self, binding: _Binding, page: Page, stretch: Stretch) -> TargetTable | None:
+    async def _table(self, binding: Binding, page: Page, stretch: Stretch) -> TargetTable | None:
         origin, settings = binding.origin, binding.settings
         ops = set(map(_OP, stretch.events))
         if ops == {REFUSED}:
@@ -176,7 +158,7 @@ class Router:
         return await self._tables.create(name, origin.provenance, [column for _, column in columns], key)
 
     async def _meet_new_columns(
-        self, binding: _Binding, page: Page, stretch: Stretch
+        self, binding: Binding, page: Page, stretch: Stretch
     ) -> tuple[Binder, Obstacle | None]:
         async with self._one_at_a_time:
             assert binding.described is not None
@@ -185,7 +167,7 @@ class Router:
             columns = [column for _, column in missing]
             if columns and binding.settings.new_columns == "add":
                 table, missing = await self._tables.alter(table, binding.origin.schema.engine, columns), []
-            binder = _bind(binding, table, page, stretch)
+            binder = binding.bind(table, page, stretch)
         if not missing:
             return binder, None
         error = TableError(
@@ -193,35 +175,6 @@ class Router:
             "Add it, or set `new_columns` to add or ignore.",
         )
         return binder, Obstacle(min(place for place, _ in missing), error, Action.SUSPEND)
-
-
-def _bind(binding: _Binding, described: TargetTable, page: Page, stretch: Stretch) -> Binder:
-    origin, decode = binding.origin, binding.settings.decode
-    table = shape.keyed(described, binding.settings.key, key_sent(origin, page, stretch))
-    convert = _converter(stretch.schema, table, decode) if origin.needs_converting else None
-    binding.described, binding.seen_at = described, time.monotonic()
-    binding.route = replace(binding.route, name=str(table.name))
-    binding.binder = Binder(table, {column.name: column for column in origin.schema.columns}, convert)
-    binding.mould = None
-    is_whole = binding.settings.new_columns == "ignore" or all(
-        match_name(name, table.columns) for name in origin.schema.names
-    )
-    if origin.schema.columns and is_whole and convert is None:
-        with suppress(ValueError):
-            binding.mould = Mould(binding.binder, stretch.source)
-    return binding.binder
-
-
-def _converter(schema: bytes | None, table: TargetTable, decode: DecodeSettings) -> Callable[[Row], Row]:
-    """Fields may be spelled in another case than their columns, so each set of fields gets its own."""
-
-    @lru_cache(64)
-    def for_fields(fields: tuple[str, ...]) -> Callable[[Row], Row]:
-        names = {field: match_name(field, table.columns) for field in fields}
-        columns = {field: table.columns[name] for field, name in names.items() if name}
-        return converter(schema, columns, decode.decimals, decode.timestamps)
-
-    return lambda row: for_fields(tuple(row))(shallow(row))
 
 
 def _unreadable(stretch: Stretch) -> list[Change]:
