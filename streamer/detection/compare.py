@@ -6,7 +6,8 @@ from dataclasses import replace
 from streamer.core.events import Change, Op
 from streamer.core.rows import Rows
 from streamer.core.selection import Condition, In, Mark, Select
-from streamer.detection.memory import Memory, RowMemory, Scratch
+from streamer.detection.memory import Memory, RowMemory
+from streamer.detection.scratch import Scratch
 from streamer.detection.stream import Round, Stream
 from streamer.detection.view import last_mark
 

@@ -11,9 +11,9 @@ from streamer.core.window import Segment
 from streamer.detection import anchors
 from streamer.detection.compare import Comparer
 from streamer.detection.diff import Passes
-from streamer.detection.memory import Scratch
 from streamer.detection.pacing import SHARE_OF_TIME, Pace
 from streamer.detection.reader import PART, TAIL_ROWS, Reader
+from streamer.detection.scratch import Scratch
 from streamer.detection.stream import Progress, Round, Stream
 
 _SMALL_WINDOW = 200  # rows, which cost next to nothing to read again at every poll

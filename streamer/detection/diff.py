@@ -2,8 +2,8 @@
 
 from streamer.core.errors import ConfigError
 from streamer.detection.compare import Comparer
-from streamer.detection.memory import Scratch
 from streamer.detection.pacing import Pace
+from streamer.detection.scratch import Scratch
 from streamer.detection.stream import Progress, Round, Stream
 
 

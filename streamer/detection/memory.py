@@ -4,19 +4,18 @@ A delta is a JSON object from a row's hash to its key, such as {"9f2c":[7]}, whe
 key. SQLite takes one whole, as one parameter, so no Python runs for a row.
 """
 
-import sqlite3
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from itertools import count, repeat
 from typing import Any
 
-import aiosqlite
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from streamer.core.errors import UnavailableError, newer_format
+from streamer.core.errors import newer_format
 from streamer.core.rows import Cells, Rows, fill
+from streamer.detection.scratch import Scratch
 from streamer.detection.stream import Stream
 
 PART = "rows"
@@ -27,42 +26,6 @@ _SLACK_ROWS = 100_000
 _SLACK_ENTRIES = 2000
 
 Memory = dict[tuple[str, int], bytes | None]
-
-
-class Scratch:
-    """A temporary SQLite file, made on first use. It vanishes with its connection."""
-
-    def __init__(self) -> None:
-        self._connection: aiosqlite.Connection | None = None
-        self._numbers = count()
-
-    def new_name(self) -> str:
-        return f"t{next(self._numbers)}"
-
-    async def run(self, sql: str, *parameters: object) -> list[Any]:
-        try:
-            if self._connection is None:
-                self._connection = await _open_scratch()
-            return list(await self._connection.execute_fetchall(sql, parameters))
-        except sqlite3.OperationalError as error:
-            raise UnavailableError(
-                f"The temporary file of the row memory failed: {error}.",
-                "Free some space in the temporary folder, or point TMPDIR at another.",
-            ) from None
-
-    async def close(self) -> None:
-        if self._connection:
-            await self._connection.interrupt()
-            await self._connection.close()
-
-
-async def _open_scratch() -> aiosqlite.Connection:
-    def connect() -> sqlite3.Connection:
-        connection = sqlite3.connect("", isolation_level=None)
-        connection.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -6000")
-        return connection
-
-    return await aiosqlite.Connection(connect, iter_chunk_size=64)
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from streamer.core.messages import topic_glob, varies
 from streamer.detection.cursor import Cursor
 from streamer.detection.diff import Diff
 from streamer.detection.last_run import LastRun
-from streamer.detection.memory import Scratch
 from streamer.detection.plan import BY_RUN_TIME, CURSORS, Plan
 from streamer.detection.queue.detector import Queue
 from streamer.detection.queue.plan import QueuePlan
 from streamer.detection.queue.triggers import Triggers
 from streamer.detection.reader import TAIL_ROWS, lookback_of
+from streamer.detection.scratch import Scratch
 from streamer.detection.stream import Detector, Stream
 
 

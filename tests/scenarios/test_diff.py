@@ -1,13 +1,17 @@
 """`diff`, sweeps and `auto`: a right copy of any keyed table from a SELECT grant."""
 
+import asyncio
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamer.core.errors import UnavailableError
 from streamer.detection import compare, memory
+from streamer.detection.scratch import Scratch
 from streamer.detection.view import View
 from tests.support.database import PostgresDatabase
+from tests.support.logs import closing
 from tests.support.polling import Polling, short
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c');"
@@ -32,7 +36,7 @@ async def test_a_diff_sends_inserts_updates_and_deletes_and_nothing_else(databas
     [
         ("id int PRIMARY KEY, v text, updated_at timestamp DEFAULT '2026-01-01 10:00:01'", "timestamp"),
         ("id int PRIMARY KEY, v text, created_at timestamp", "increasing"),
-        ("id int, v text, k text DEFAULT 'k', PRIMARY KEY (k, id)", "diff"),
+        ("id int, v text, k varchar(9) DEFAULT 'k', PRIMARY KEY (k, id)", "diff"),
     ],
 )
 async def test_auto_finds_every_change_that_its_cursor_cannot_see(database, tmp_path, columns, chosen):
@@ -132,3 +136,10 @@ async def test_replaying_the_events_gives_the_table(server_address, tmp_path_fac
                 if event["op"] == "d":
                     del copy[row["id"], row["k"]]
             assert copy == state
+
+
+async def test_tables_that_start_together_share_one_scratch_file():
+    async with closing(Scratch()) as scratch:
+        await asyncio.gather(*(scratch.run(f"CREATE TABLE {scratch.new_name()} (x)") for _ in range(4)))
+
+        assert await scratch.run("SELECT count(*) FROM sqlite_master") == [(4,)]

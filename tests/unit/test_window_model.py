@@ -14,8 +14,8 @@ from streamer.config.pollers import PollerSettings
 from streamer.core.window import Rules
 from streamer.core.writers import Writers
 from streamer.detection import cursor, pacing, reader, view
-from streamer.detection.memory import Scratch
 from streamer.detection.plan import make_plan
+from streamer.detection.scratch import Scratch
 from streamer.detection.stream import Progress, Round
 from streamer.ports.log import Shelf
 from streamer.runtime.polling.opening import Workplace, open_table

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from streamer.core.errors import StopError
 from streamer.core.events import Op
-from streamer.detection.memory import Scratch
 from streamer.detection.pacing import Pace
 from streamer.detection.queue.leaving import Leaver
 from streamer.detection.queue.operations import page_of
 from streamer.detection.queue.plan import QueuePlan, refuse_start
 from streamer.detection.queue.taking import LOCKED, Feed, Taker
+from streamer.detection.scratch import Scratch
 from streamer.detection.stream import Progress, Round, Stream
 
 _SHARE_OF_TIME = 0.2  # for looking through a table that may have nothing new

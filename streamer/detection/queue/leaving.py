@@ -3,9 +3,10 @@
 from contextlib import aclosing
 from dataclasses import replace
 
-from streamer.detection.memory import RowMemory, Scratch
+from streamer.detection.memory import RowMemory
 from streamer.detection.queue.operations import page_of, prepare
 from streamer.detection.queue.plan import Conditions, QueuePlan
+from streamer.detection.scratch import Scratch
 from streamer.detection.stream import Round, Stream
 
 

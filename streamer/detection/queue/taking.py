@@ -16,10 +16,11 @@ from streamer.core.names import TableName
 from streamer.core.queues import Acknowledgement
 from streamer.core.rows import Rows
 from streamer.core.selection import Select
-from streamer.detection.memory import Memory, RowMemory, Scratch
+from streamer.detection.memory import Memory, RowMemory
 from streamer.detection.queue.operations import Page, prepare
 from streamer.detection.queue.pending import Pending
 from streamer.detection.queue.spool import Spool
+from streamer.detection.scratch import Scratch
 from streamer.detection.stream import Progress, Round, Stream
 from streamer.detection.view import PAGE_ROWS
 

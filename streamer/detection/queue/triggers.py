@@ -10,10 +10,10 @@ from streamer.core.errors import newer_format
 from streamer.core.rows import Rows
 from streamer.core.selection import Mark, Select
 from streamer.detection.compare import by_keys
-from streamer.detection.memory import Scratch
 from streamer.detection.queue.operations import Page, marked, page_of_changes
 from streamer.detection.queue.plan import refuse_start
 from streamer.detection.queue.taking import LOCKED, Feed, Taker
+from streamer.detection.scratch import Scratch
 from streamer.detection.stream import Progress, Round, Stream
 from streamer.detection.view import last_mark
 

@@ -8,10 +8,10 @@ import msgspec
 
 from streamer.core.events import Origin
 from streamer.core.position import Basis, Position, basis_changed
-from streamer.detection.memory import Scratch
 from streamer.detection.methods import detector_for
 from streamer.detection.pacing import Budget
 from streamer.detection.plan import Plan
+from streamer.detection.scratch import Scratch
 from streamer.detection.stream import Detector, Outlet, Stream
 from streamer.ports.log import Log, Shelf
 from streamer.ports.source import Source

@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager
 
 from streamer.config.pollers import PollerSettings
 from streamer.core.errors import ConfigError, StopError, TableError, UserError
-from streamer.detection.memory import Scratch
 from streamer.detection.plan import Plan
+from streamer.detection.scratch import Scratch
 from streamer.ports.log import Log
 from streamer.ports.source import Source
 from streamer.runtime.polling.catching_up import Requests
