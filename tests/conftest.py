@@ -102,7 +102,7 @@ async def mysql(new_database):
     return await new_database("mysql")
 
 
-@pytest.fixture(params=["postgres", "sqlite"])
+@pytest.fixture(params=["postgres", "sqlite", "mysql"])
 async def database(request, new_database):
     return await new_database(request.param)
 
@@ -126,7 +126,7 @@ def each_project(request, project):
     return request.getfixturevalue("kafka_project") if request.param == "kafka" else project
 
 
-@pytest.fixture(params=["postgres", "sqlite"])
+@pytest.fixture(params=["postgres", "sqlite", "mysql"])
 async def target(request, new_database):
     """Each engine that events can be applied to."""
     return await new_database(request.param)

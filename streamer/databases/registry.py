@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 
 from streamer.core.errors import ConfigError, listing
 from streamer.core.layout import Layouts
+from streamer.ports.calls import Scripts
 from streamer.ports.source import Source
 
 if TYPE_CHECKING:
@@ -50,16 +51,33 @@ class Engine:
     target: str | None = None
     locate: Callable[[str, Path], object] = _whole_url  # what the adapters' constructors take
     extra: str | None = None
+    scripts: str | None = None
 
 
-_POSTGRES = Engine("postgres.source:PostgresSource", "postgres.target:PostgresTarget", _with_tls_files_found)
-_MYSQL = Engine("mysql.source:MysqlSource", None, _with_tls_files_found, "mysql")
+_POSTGRES = Engine(
+    "postgres.source:PostgresSource",
+    "postgres.target:PostgresTarget",
+    _with_tls_files_found,
+    scripts="postgres.scripts:PostgresScripts",
+)
+_MYSQL = Engine(
+    "mysql.source:MysqlSource",
+    "mysql.target:MysqlTarget",
+    _with_tls_files_found,
+    "mysql",
+    "mysql.scripts:MysqlScripts",
+)
 ENGINES = {
     "postgresql": _POSTGRES,
     "postgres": _POSTGRES,
     "mysql": _MYSQL,
     "mariadb": _MYSQL,
-    "sqlite": Engine("sqlite.source:SqliteSource", "sqlite.target:SqliteTarget", _sqlite_path),
+    "sqlite": Engine(
+        "sqlite.source:SqliteSource",
+        "sqlite.target:SqliteTarget",
+        _sqlite_path,
+        scripts="sqlite.scripts:SqliteScripts",
+    ),
     "file": Engine("files.source:FileSource", locate=_file_path),
 }
 
@@ -85,6 +103,17 @@ def open_target(url: str, folder: Path) -> "Target":
         )
     target: Target = _load(engine, engine.target)(engine.locate(url, folder))
     return target
+
+
+def open_scripts(url: str, folder: Path) -> Scripts:
+    engine = _engine(url)
+    if engine.scripts is None:
+        raise ConfigError(
+            f"A chain cannot run SQL on a {_scheme(url)}:// connection.",
+            "Give it a database as its `connection`, or use a `command` or a `url`.",
+        )
+    scripts: Scripts = _load(engine, engine.scripts)(engine.locate(url, folder))
+    return scripts
 
 
 def _scheme(url: str) -> str:

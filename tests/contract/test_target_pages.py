@@ -34,6 +34,8 @@ TRIGGERS = {
         $$ BEGIN UPDATE seen SET story = story || NEW.id || '/' || coalesce(NEW.b, 0) || ' ';
         RETURN NEW; END $$;
         CREATE TRIGGER {0} AFTER INSERT OR UPDATE ON {0} FOR EACH ROW EXECUTE FUNCTION {0}()""",
+    "mysql": """CREATE TRIGGER {0}_u AFTER UPDATE ON {0} FOR EACH ROW
+        UPDATE seen SET story = story || NEW.id || '/' || coalesce(NEW.b, 0) || ' ' """,
     "sqlite": """CREATE TRIGGER {0}_u AFTER UPDATE ON {0} BEGIN
         UPDATE seen SET story = story || NEW.id || '/' || coalesce(NEW.b, 0) || ' '; END""",
 }

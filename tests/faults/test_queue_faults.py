@@ -24,14 +24,15 @@ METHODS = {
     "eim": {"detect": "eim", "delete_rows": "successful"},
     "triggers": {"detect": "triggers"},
 }
-COLUMNS = "id int PRIMARY KEY, state text DEFAULT 'new', if_row_stat text DEFAULT 'MERGED', n int DEFAULT 0"
+COLUMNS = "id int PRIMARY KEY, state varchar(9) DEFAULT 'new', if_row_stat varchar(30) DEFAULT 'MERGED', "
+COLUMNS += "n int DEFAULT 0"
 SAMPLE = Path(__file__).parents[1] / "samples" / "queue_1"
 
 
 async def queue(database, folder, method, rows=3):
     await database.execute(
         f"CREATE TABLE jobs ({COLUMNS}); CREATE TABLE done ({COLUMNS.replace('PRIMARY KEY', '')});"
-        f"{numbers(rows)} INSERT INTO jobs (id) SELECT i FROM n"
+        f"INSERT INTO jobs (id) {numbers(rows)} SELECT i FROM n"
     )
     polling = Polling(folder, database.url, table="jobs", **METHODS[method])
     if method == "triggers":
@@ -56,7 +57,7 @@ async def test_a_crash_at_any_stage_loses_nothing(database, tmp_path, method, st
     assert set(await waiting(database)) | set(counted(before)) == {1, 2, 3}
 
     after = await polling.once()
-    if (database.engine, stage) == ("sqlite", "log_committed") and method != "triggers":
+    if database.engine != "postgres" and stage == "log_committed" and method != "triggers":
         assert short(after) == ["r1", "r2", "r3"]  # nothing proves that these are the rows that were sent
     else:
         assert counted(before + after) == {1: 1, 2: 1, 3: 1}
@@ -147,14 +148,14 @@ async def test_racing_writers_have_their_last_word_sent(database, tmp_path, meth
     polling = await queue(database, tmp_path, method, rows=1)
     polling.settings["every"] = "1ms"
     last = {1: 0}
+    or_else = "ON DUPLICATE KEY UPDATE" if database.engine == "mysql" else "ON CONFLICT (id) DO UPDATE SET"
 
     async def write(seed):
         session, chance = database.session(), random.Random(seed)
         for n in range(1, 61):
             id = seed * 10 + chance.randrange(4)
             await session.execute(
-                f"INSERT INTO jobs (id, n) VALUES ({id}, {n}) "
-                f"ON CONFLICT (id) DO UPDATE SET n = {n}, state = 'new'"
+                f"INSERT INTO jobs (id, n) VALUES ({id}, {n}) {or_else} n = {n}, state = 'new'"
             )
             last[id] = n
             await asyncio.sleep(chance.random() / 200)

@@ -204,9 +204,12 @@ async def test_a_zoneless_clock_is_followed_in_the_databases_zone(postgres, poll
 
 @pytest.mark.parametrize("stray", ["NULL", "'9999-01-01'", "'infinity'"])
 async def test_a_value_that_no_cursor_can_follow_is_sent_and_parks_nothing(database, poll, stray):
-    now = {"postgres": "now()", "sqlite": "datetime('now')"}[database.engine]
+    if (database.engine, stray) == ("mysql", "'infinity'"):
+        pytest.skip("MySQL has no infinity")
+    now = "datetime('now')" if database.engine == "sqlite" else "now()"
+    kind = "datetime" if database.engine == "mysql" else "timestamp"
     await database.execute(
-        f"CREATE TABLE t (id int PRIMARY KEY, at timestamp, v int); INSERT INTO t VALUES (1, {now}, 0)"
+        f"CREATE TABLE t (id int PRIMARY KEY, at {kind}, v int); INSERT INTO t VALUES (1, {now}, 0)"
     )
     polling = poll(database, **BY_TIME)
     await polling.once()

@@ -25,7 +25,7 @@ async def siebel(database, tmp_path):
 async def sent(polling, table=None):
     events = await polling.once()
     if table:
-        events = await polling.new_events(f"p.{'' if polling.url.startswith('sqlite') else 'public.'}{table}")
+        events = await polling.new_events(f"p.{'public.' * polling.url.startswith('postgres')}{table}")
     assert {event["op"] for event in events} <= {"r"}
     return sorted(event["after"]["row_id"] for event in events)
 

@@ -21,7 +21,7 @@ TAKING = pytest.mark.parametrize(
 @pytest.fixture
 async def jobs(database, tmp_path):
     await database.execute(
-        "CREATE TABLE jobs (id integer PRIMARY KEY, state text DEFAULT 'new', note text);"
+        "CREATE TABLE jobs (id integer PRIMARY KEY, state varchar(40) DEFAULT 'new', note text);"
         "INSERT INTO jobs (id, note) VALUES (1, 'c'), (2, 'a'), (3, 'b')"
     )
     return lambda url=database.url, **settings: Polling(tmp_path, url, **{"table": "jobs", **settings})
@@ -57,7 +57,9 @@ async def test_where_leaves_other_rows_alone(database, jobs):
 
 
 async def test_archive_gets_whole_unmasked_rows_by_column_name(database, jobs):
-    await database.execute("CREATE TABLE done (extra text DEFAULT 'x', note text, state text, id integer)")
+    await database.execute(
+        "CREATE TABLE done (extra varchar(9) DEFAULT 'x', note text, state text, id integer)"
+    )
     events = await jobs(detect="drain", archive="done", exclude="state", mask={"note": "hash"}).once()
     assert events[0]["after"] == {"id": 1, "note": hashlib.sha256(b"c").hexdigest()}
     assert (await database.rows("SELECT * FROM done ORDER BY id"))[0] == ("x", "c", "new", 1)
@@ -67,7 +69,7 @@ async def test_archive_gets_whole_unmasked_rows_by_column_name(database, jobs):
 async def test_archive_with_a_generated_column(database, jobs):
     columns = "id integer PRIMARY KEY, twice integer GENERATED ALWAYS AS (id * 2) STORED"
     await database.execute(
-        f"CREATE TABLE a ({columns}); CREATE TABLE b ({columns}); INSERT INTO a VALUES (4)"
+        f"CREATE TABLE a ({columns}); CREATE TABLE b ({columns}); INSERT INTO a (id) VALUES (4)"
     )
     assert await jobs(table="a", detect="drain", archive="b").ids() == ["c4"]
     assert await database.rows("SELECT * FROM b") == [(4, 8)]
@@ -210,17 +212,17 @@ async def test_a_backlog_of_many_pages_and_statements(database, jobs, monkeypatc
     monkeypatch.setattr(taking, "_FIRST_LIMIT", 2500)
     monkeypatch.setattr(taking, "_WRITE_BYTES", 1)
     monkeypatch.setattr("streamer.detection.queue.spool._IN_MEMORY", 1000)
-    await database.execute(f"{numbers(6000)} INSERT INTO jobs (id, note) SELECT i + 3, '{'x' * 500}' FROM n")
+    await database.execute(f"INSERT INTO jobs (id, note) {numbers(6000)} SELECT i + 3, '{'x' * 500}' FROM n")
     assert await jobs(detect="drain").ids() == [f"c{id}" for id in range(1, 6004)]
     assert await ids_in(database) == []
 
 
 async def test_keys_of_awkward_types(database, jobs):
-    is_postgres = database.engine == "postgres"
-    blob, value = ("bytea", r"'\x00ff'") if is_postgres else ("blob", "x'00ff'")
+    blob = {"postgres": "bytea", "sqlite": "blob", "mysql": "varbinary(9)"}[database.engine]
+    value = r"'\x00ff'" if database.engine == "postgres" else "x'00ff'"
     await database.execute(
-        f'CREATE TABLE "Odd one" ("a b" text, b {blob}, c numeric(5, 2), d timestamp, e real, '
-        f'PRIMARY KEY ("a b", b, c, d, e)) {"" if is_postgres else "WITHOUT ROWID"}'
+        f'CREATE TABLE "Odd one" ("a b" varchar(20), b {blob}, c numeric(5, 2), d timestamp, e real, '
+        f'PRIMARY KEY ("a b", b, c, d, e)) {"WITHOUT ROWID" * (database.engine == "sqlite")}'
     )
     for text in ("'NULL'", "''", "'a\"\\,{é}\n''%'"):
         await database.execute(
@@ -244,6 +246,8 @@ async def test_partitions_that_share_row_places(postgres, tmp_path):
 
 @TAKING
 async def test_a_cancelled_write_stops_the_poller_instead_of_looping(database, jobs, settings):
+    if database.engine == "mysql":
+        pytest.skip("a MySQL trigger cannot cancel a write without an error")
     event = "DELETE" if settings["detect"] == "drain" else "UPDATE"
     await database.execute(
         "CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';"

@@ -102,7 +102,7 @@ async def test_a_new_column_reaches_every_row(database, polling):
     await install(polling)
     await polling.once()
     await database.execute("UPDATE jobs SET note = 'b'; ALTER TABLE jobs ADD size integer DEFAULT 5")
-    if database.engine == "sqlite":
+    if database.engine != "postgres":
         with pytest.raises(TableError, match="streamer triggers install p"):
             await polling.once()
         await install(polling)

@@ -214,6 +214,16 @@ class MysqlDatabase(CursorDatabase):
             return result
 
     async def _connect(self):
+        from asyncmy.errors import OperationalError
+
+        try:
+            return await self._connect_with(ssl=None)
+        except OperationalError as error:
+            if error.args[0] != 2061:  # MySQL, unlike MariaDB, takes a first login only over TLS
+                raise
+            return await self._connect_with(ssl={"verify_mode": False})
+
+    async def _connect_with(self, ssl):
         import asyncmy
         from asyncmy.constants import CLIENT
 
@@ -224,6 +234,7 @@ class MysqlDatabase(CursorDatabase):
             user=unquote(url.username),
             password=unquote(url.password or ""),
             database=url.path.lstrip("/"),
+            ssl=ssl,
             autocommit=True,
             client_flag=CLIENT.MULTI_STATEMENTS,
             init_command="SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES,PIPES_AS_CONCAT')",  # as elsewhere

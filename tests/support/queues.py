@@ -82,8 +82,11 @@ async def ids_in(database, table="jobs", where="true"):
 
 
 def numbers(stop):
-    """A relation `n(i)` of 1 to `stop`, to start a statement with."""
-    return f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {stop})"
+    """A relation `n(i)` of 1 to `stop`, to start a SELECT with. MySQL limits the depth of recursion."""
+    return (
+        "WITH RECURSIVE d(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM d WHERE i < 99), "
+        f"n(i) AS (SELECT a.i * 100 + b.i + 1 FROM d a, d b WHERE a.i * 100 + b.i < {stop} ORDER BY 1)"
+    )
 
 
 def limit_records(monkeypatch):

@@ -74,6 +74,7 @@ class Connection:
         self._driver: Any = driver
         self._born = time.monotonic()
         self._most_bytes = 1 << 16
+        self.database = driver.address.database
         self.version = ""
 
     @property

@@ -76,7 +76,7 @@ class MysqlWriter:
                 await connection.run(";".join(trials))
         except (DataError, TableError) as error:
             raise refused(write, error) from None
-        return Acknowledgement(write, row_locator(write.table, table.unique_keys))
+        return Acknowledgement(write, row_locator(write, table.unique_keys))
 
     async def acknowledge(self, how: Acknowledgement, receipts: Rows) -> Sequence[int] | None:
         computed = self._computed[how.write.archive.table] if how.write.archive else ()

@@ -4,16 +4,20 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import count
 from typing import Protocol, TypeVar
 
-from streamer.core.errors import StreamerError, TableError
+from streamer.core.errors import StreamerError, TableError, listing
 from streamer.core.queues import Acknowledgement, Write
 from streamer.core.rows import Rows
-from streamer.core.schema import Column, TableSchema
+from streamer.core.schema import Column
 from streamer.core.selection import AnyOf, Compare, Condition, In, IsNull, Not, Relation, Select
 from streamer.databases.sql.select import Statement
 
 S = TypeVar("S", bound=Statement)
 
 _ROWS_A_STATEMENT = 1000
+
+
+class _Explained(TableError):
+    """It already says which write failed, and what to do."""
 
 
 class Transaction(Protocol[S]):
@@ -38,6 +42,8 @@ async def acknowledge(
     missed = []
     for start, some in zip(count(0, _ROWS_A_STATEMENT), receipts.split(_ROWS_A_STATEMENT)):
         found = await transaction.lock(Select(how.relation, how.columns, (_located(how, some),)))
+        _refuse_ambiguous(how, some)
+        _refuse_ambiguous(how, found)
         present = set(how.receipts(found).objects())
         matches = [receipt in present for receipt in some.objects()]
         missed += [index for index, matched in enumerate(matches, start) if not matched]
@@ -46,14 +52,25 @@ async def acknowledge(
     return missed
 
 
-def row_locator(table: TableSchema, unique_keys: Iterable[tuple[str, ...]]) -> tuple[Column, ...]:
-    """For an engine with no row ids. A write by any other columns could take a row that was never sent."""
-    for key in unique_keys:
-        if not any(table.column(name).nullable for name in key):
-            return tuple(map(table.column, key))
-    raise TableError(
-        f"{table.qualified_name} has no primary key, so a sent row cannot be told from a new one like it.",
-        "Add one, or a unique index on NOT NULL columns.",
+def row_locator(write: Write, unique_keys: Iterable[tuple[str, ...]]) -> tuple[Column, ...]:
+    """For an engine with no row ids. The poller's key is the last resort, and each write checks it."""
+    table = write.table
+    filled = (key for key in unique_keys if not any(table.column(name).nullable for name in key))
+    return tuple(map(table.column, next(filled, write.key)))
+
+
+def _refuse_ambiguous(how: Acknowledgement, rows: Rows) -> None:
+    located = rows.only(column.name for column in how.locator)
+    has_nulls = any(b"null" in cells.json() for cells in located.columns.values())
+    if has_nulls or len(set(located.objects())) < len(rows):
+        raise _ambiguous(how)
+
+
+def _ambiguous(how: Acknowledgement) -> TableError:
+    return _Explained(
+        f"{_doing(how.write)} could take rows that were not sent, because "
+        f"({listing(column.name for column in how.locator)}) is NULL in a row or the same in two.",
+        "Give the table a primary key, or set `key` to columns that tell every row apart.",
     )
 
 
@@ -72,8 +89,8 @@ async def _write(
         await transaction.execute(statement, archiving(statement, write, origin, generated))
     statement = transaction.statement(how.relation)
     sql = f"{verb(statement, write)} WHERE {statement.condition(located)}{unless_set(statement, write)}"
-    if await transaction.execute(statement, sql) < len(receipts):
-        raise no_effect(write)
+    if (written := await transaction.execute(statement, sql)) != len(receipts):
+        raise no_effect(write) if written < len(receipts) else _ambiguous(how)
 
 
 def verb(statement: Statement, write: Write) -> str:
@@ -109,7 +126,7 @@ def _listed(statement: Statement, names: Sequence[str]) -> str:
 
 
 def no_effect(write: Write) -> TableError:
-    return TableError(
+    return _Explained(
         f"{_doing(write)} had no effect, so they would be sent for ever.",
         "Look for a trigger, rule or row security policy that cancels the write"
         + (", and check that `set` differs from `value`." if write.flag else "."),
@@ -118,6 +135,8 @@ def no_effect(write: Write) -> TableError:
 
 def refused(write: Write, error: StreamerError) -> TableError:
     """For a fault in the data or the table, at start or later."""
+    if isinstance(error, _Explained):
+        return error
     return TableError(
         f"{_doing(write)} is refused: {error.cause.rstrip('.')}.",
         f"It needs {write.grants}, and no constraint may forbid it. The rows stay where they are.",
