@@ -15,8 +15,8 @@ from streamer.config.model import Config, KafkaSettings
 from streamer.config.pollers import PollerSettings
 from streamer.core.errors import ConfigError
 from streamer.core.tasks import Kind
-from streamer.databases.registry import is_file, open_source, open_target
-from streamer.ports.calls import Caller
+from streamer.databases.registry import is_file, open_scripts, open_source, open_target
+from streamer.ports.calls import Caller, Scripts
 from streamer.ports.log import Log
 from streamer.ports.source import Source
 from streamer.runtime.deadlines import with_deadlines
@@ -26,6 +26,7 @@ from streamer.runtime.task import Task
 if TYPE_CHECKING:
     from streamer.ports.target import Target
     from streamer.runtime.applying.applier import Applier
+    from streamer.runtime.chains.chain import Chain
     from streamer.runtime.polling import Poller
     from streamer.runtime.verifying.verifier import Verifier
 
@@ -80,9 +81,11 @@ class Deployment:
 
     def target(self, connection: str) -> "Target":
         """A new one each time, so that no applier waits for another's connections."""
+        from streamer.runtime.applying.transactions import of_deployment
+
         target = open_target(self._url(connection), self.folder)
         self._opened.append(target)
-        return self._guarded(target, connection)
+        return self._guarded(of_deployment(target, self.config.name), connection)
 
     def poller_settings(self, name: str) -> PollerSettings:
         return _named("poller", name, self.config.pollers)
@@ -111,10 +114,8 @@ class Deployment:
         from streamer.runtime.verifying.repairing import Repairer
         from streamer.runtime.verifying.verifier import Verifier
 
-        source, settings = (
-            self.source(self.poller_settings(poller).connection),
-            self.applier_settings(applier),
-        )
+        source = self.source(self.poller_settings(poller).connection, poller)
+        settings = self.applier_settings(applier)
         if (connection := settings.connection) is None:
             raise ConfigError(f"Applier {applier!r} has no `connection`, so it has no tables to compare.")
         writers = {name: one for name, one in self.config.appliers.items() if one.connection == connection}
@@ -126,12 +127,21 @@ class Deployment:
             repairer = Repairer(self.config.name, copy, router)
         return Verifier(source, copy, self.log, Pipeline(self.log, copy, stand_ins), repairer)
 
+    def chain(self, name: str) -> "Chain":
+        from streamer.runtime.chains.chain import Chain
+
+        return Chain(name, _named("chain", name, self.config.chains), self)
+
+    def scripts(self, connection: str) -> Scripts:
+        """With no deadlines, since a user's SQL may take hours. Whoever asks for it closes it."""
+        return open_scripts(self._url(connection), self.folder)
+
     def task(self, kind: Kind, name: str) -> Task:
         if kind == "poller":
             return self.poller(name)
         if kind == "applier":
             return self.applier(name)
-        raise ConfigError(f"Chain {name!r} cannot run: this build has no chains.")
+        return self.chain(name)
 
     def jobs(self, kind: Kind, names: Collection[str], once: bool) -> list[Job]:
         """The named tasks of one kind or, with no names, all that run by themselves."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from streamer.actions.excerpts import READ_BYTES, quoted
+from streamer.actions.watchdog import Watchdog
 from streamer.core.errors import DataError, UnavailableError, UserError
 from streamer.core.findings import Finding
 from streamer.ports.calls import Call
@@ -28,6 +29,7 @@ class Program:
         self._folder = folder
         self._timeout = timeout
         self._name = f"Program {command[0]}"  # its arguments may hold secrets
+        self._watchdog = Watchdog()
 
     async def call(self, call: Call) -> None:
         # Files and not pipes, so that neither an unread input nor a child that stays behind can block us.
@@ -51,6 +53,7 @@ class Program:
             raise UnavailableError(f"{self._name} could not be started: {error.strerror}.") from None
 
     async def _run(self, call: Call, given: IO[bytes], printed: IO[bytes]) -> int:
+        await self._watchdog.start()
         # In a session of its own, so that Ctrl-C lets it finish and we can end its children with it.
         process = await asyncio.create_subprocess_exec(
             *self._command,
@@ -62,11 +65,13 @@ class Program:
             start_new_session=True,
         )
         try:
+            self._watchdog.watch(process.pid)
             async with asyncio.timeout(self._timeout):
                 return await process.wait()
         finally:
             if process.returncode is None:
                 await _end(process)
+            self._watchdog.watch(None)
 
     async def check(self) -> list[Finding]:
         program = self._command[0]
@@ -75,7 +80,7 @@ class Program:
         return [Finding("ok", f"{self._name} may be run.")]
 
     async def close(self) -> None:
-        """Nothing stays open between calls."""
+        await self._watchdog.close()
 
     def _unrunnable(self, reason: str) -> UserError:
         return UserError(

@@ -17,6 +17,7 @@ COMMANDS = {
     "exceptions": ("exceptions", "Work through the events that a target refused."),
     "resume": ("exceptions", "Lift a suspension or a stop."),
     "verify": ("verify", "Compare a source with its target."),
+    "chain": ("chain", "Start, inspect, retry or cancel a chain."),
     "completion": ("completion", "Print the script for a shell's tab completion."),
 }
 

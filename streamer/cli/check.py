@@ -78,7 +78,8 @@ async def _check_log(deployment: Deployment) -> list[Finding]:
         label_of("chain", name) for name in config.chains
     ]
     groups = [*config.appliers, *([group_of(shared)] if shared else [])]
-    return await deployment.log.check(writes, reads, groups)
+    claims = bool(config.chains) or not all(applier.connection for applier in config.appliers.values())
+    return await deployment.log.check(writes, reads, groups, claims)
 
 
 async def _topics_of(deployment: Deployment, poller: str) -> list[str]:

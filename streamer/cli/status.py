@@ -11,7 +11,6 @@ import click
 from streamer.cli.common import reports, show, table, with_deployment
 from streamer.core.errors import StreamerError, listing
 from streamer.core.secrets import without_passwords
-from streamer.observe.overview import overview
 from streamer.runtime.deadlines import within
 from streamer.runtime.presence import read_presences
 
@@ -28,8 +27,10 @@ _NOT_DETAILS = {"kind", "name", "state", "counts", "events", "lag_seconds", "lag
 @with_deployment
 async def status(deployment: Deployment, as_json: bool) -> None:
     """Show the state, lag, guarantee in force and last error of every poller, applier and chain."""
+    from streamer.observe.overview import overviews
+
     presences = (await read_presences(deployment.log)).values()
-    lines = [overview(kind, name, presences, time.time()) for kind, name in deployment.config.all_tasks()]
+    lines = overviews(deployment.config, presences, time.time())
     tasks = await asyncio.gather(*(_with_stored_state(deployment, line) for line in lines))
     summary = table(["KIND", "NAME", "STATE", "EVENTS", "LAG", "PROCESS"], map(_row, tasks))
     details = filter(None, map(_details, tasks))

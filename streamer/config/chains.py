@@ -15,6 +15,7 @@ from streamer.config.base import (
     Timeout,
     Url,
 )
+from streamer.core.chain import Phase, Step
 
 
 class CallSettings(Section):
@@ -68,6 +69,10 @@ class StepSettings(PhaseSettings):
     poller: str | None = None
     """The poller that reads the data. It runs nowhere else."""
 
+    def phases(self) -> tuple[Phase, ...]:
+        work = (self.request, self.ready, self.poller or self.applier, self.process)
+        return tuple(phase for phase, its in zip(Phase, work, strict=True) if its)
+
 
 class ChainSettings(PhaseSettings):
     every: Every | None = None
@@ -80,12 +85,17 @@ class ChainSettings(PhaseSettings):
         shared = {key: getattr(self, key) for key in PhaseSettings.model_fields}
         return [StepSettings.model_construct(**shared | step.given()) for step in self.steps]
 
+    def plan(self) -> list[Step]:
+        return [Step(step.source, step.phases()) for step in self.full_steps()]
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         for index, step in enumerate(self.full_steps()):
-            asks_in_sql = step.ready or (step.request and step.request.sql)
-            processes_in_sql = step.process and step.process.sql and not step.applier
-            if (asks_in_sql or processes_in_sql) and not step.connection:
+            if not step.phases():
+                raise SettingError(
+                    "has nothing to do. Give it a `poller`, or a `request` or `process`", "steps", index
+                )
+            if (step.ready or (step.request and step.request.sql)) and not step.connection:
                 raise SettingError(
                     "needs a `connection`, here or on the chain, to run its SQL", "steps", index
                 )

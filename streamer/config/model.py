@@ -9,8 +9,9 @@ from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, mod
 
 from streamer.config.appliers import ApplierSettings
 from streamer.config.base import Name, Names, RetrySettings, Section, SettingError, Text, Timeout, suggestion
-from streamer.config.chains import ChainSettings, PhaseSettings
+from streamer.config.chains import ChainSettings, PhaseSettings, StepSettings
 from streamer.config.pollers import PollerSettings
+from streamer.core.chain import Phase
 from streamer.core.retry import Retry
 from streamer.core.tasks import Kind
 
@@ -118,6 +119,11 @@ class Config(Section):
             step.poller: name for name, chain in self.chains.items() for step in chain.steps if step.poller
         }
 
+    def sql_connection(self, step: StepSettings, phase: Phase) -> str:
+        """`process` runs where the data was applied, if that is a database. Empty if there is none."""
+        applied_to = self.appliers[step.applier].connection if step.applier else None
+        return (applied_to if phase is Phase.PROCESS else None) or step.connection or ""
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.kafka and "log" in self.model_fields_set:
@@ -140,6 +146,10 @@ class Config(Section):
                 raise SettingError(
                     f"is also read by chain {other!r}. Give each its own poller", *path, "poller"
                 )
+        for index, step in enumerate(chain.full_steps()):
+            if step.process and step.process.sql and not self.sql_connection(step, Phase.PROCESS):
+                message = "needs a `connection`, here or on the chain, to run its SQL"
+                raise SettingError(message, "chains", name, "steps", index)
 
     def _check_phases(self, phases: PhaseSettings, *path: str | int) -> None:
         _require(phases.connection, self.connections, *path, "connection")

@@ -38,6 +38,7 @@ class Position(Stored, frozen=True):
     columns: dict[str, str]  # each event column's type
     sequence: int = 0  # of the last event
     dead_letters: int = 0
+    deletes: int = 0  # how many events were, so that a chain can count the others
     repeating: bool = False  # rows may have been sent before, so they go as `r`
     salt: int = 0  # of the row memory's hashes. A new one makes every row differ
     remembers_all: bool = False  # the row memory is kept for every row, not only for strays

@@ -8,7 +8,7 @@ from typing import Any
 from streamer.config.model import Config
 from streamer.config.pollers import PollerSettings
 from streamer.core.errors import listing
-from streamer.observe.overview import overview
+from streamer.observe.overview import overviews
 from streamer.runtime.presence import Presence
 
 # A database puts a row's values in quotes or brackets, and does not escape those inside. So everything from
@@ -21,8 +21,8 @@ _APOSTROPHE = re.compile(r"(?<=[a-z])'(?=s |t )")
 def page_data(config: Config, presences: Collection[Presence], now: float) -> dict[str, Any]:
     names = _names_in(config)
     tasks = []
-    for kind, name in config.all_tasks():
-        task = overview(kind, name, presences, now) | _route(config, kind, name)
+    for task in overviews(config, presences, now):
+        task |= _route(config, task["kind"], task["name"])
         task["last_error"] = task["last_error"] and without_values(task["last_error"], names)
         task["failed_tables"] = {
             table: without_values(error, names | {table}) for table, error in task["failed_tables"].items()
@@ -48,7 +48,7 @@ def _names_in(config: Config) -> set[str]:
     names = {*config.connections, *(name for _, name in config.all_tasks())}
     for poller in config.pollers.values():
         names.update(filter(None, (poller.table, poller.column, *(poller.tables or ()))))
-    return names
+    return names | {step.source for chain in config.chains.values() for step in chain.steps}
 
 
 def _route(config: Config, kind: str, name: str) -> dict[str, Any]:

@@ -4,14 +4,25 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
+from streamer.config.model import Config
 from streamer.core.tasks import Kind, label_of
 from streamer.runtime.presence import Presence
 from streamer.runtime.task import Report, State
 
 NOT_RUNNING = "not running"
+IN_CHAIN = "in a chain"  # of a poller that runs only as a step
 
 # Among replicas, the state that most needs a look stands for all.
 _URGENCY = [State.STOPPED, State.RETRYING, State.RUNNING, State.STARTING, State.STANDBY, State.FINISHED]
+
+
+def overviews(config: Config, presences: Collection[Presence], now: float) -> list[dict[str, Any]]:
+    lines = [overview(kind, name, presences, now) for kind, name in config.all_tasks()]
+    chained = config.chained_pollers()
+    for line in lines:
+        if line["kind"] == "poller" and line["name"] in chained:
+            line |= {"state": IN_CHAIN, "chain": chained[line["name"]]}
+    return lines
 
 
 def overview(kind: Kind, name: str, presences: Collection[Presence], now: float) -> dict[str, Any]:

@@ -107,11 +107,11 @@ class Log(Protocol):
         """The committed offsets of another tool's consumer group, by its full id."""
 
     async def check(
-        self, writes: Collection[str], reads: Collection[str], groups: Collection[str]
+        self, writes: Collection[str], reads: Collection[str], groups: Collection[str], claims: bool = False
     ) -> list[Finding]:
         """What writing these topics, and reading those (or globs) in these groups, needs and lacks.
 
-        It changes nothing.
+        It changes nothing. `claims` says that leases are needed even with no topic to write.
         """
 
     async def close(self) -> None: ...

@@ -6,7 +6,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -141,12 +141,19 @@ async def wake(log: Log, kind: Kind, name: str) -> None:
     await log.post(_wake_key(label_of(kind, name)), secrets.token_hex(8).encode())
 
 
-async def woken(log: Log, label: str) -> None:
+async def wakings(log: Log, label: str) -> AsyncGenerator[bytes | None, None]:
+    """The task's wake note: at once, and then whenever it may have changed."""
     key = _wake_key(label)
     async with aclosing(log.watch(key)) as changes:
-        before = (await anext(changes)).get(key)
         async for notes in changes:
-            if notes.get(key) != before:
+            yield notes.get(key)
+
+
+async def woken(log: Log, label: str) -> None:
+    async with aclosing(wakings(log, label)) as notes:
+        before = await anext(notes)
+        async for note in notes:
+            if note != before:
                 return
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -38,6 +38,19 @@ async def connect(path: Path, mode: Literal["ro", "rw", "rwc"]) -> aiosqlite.Con
         except asyncio.CancelledError:
             connection.stop()  # its thread would keep the process from exiting
             raise
+
+
+@asynccontextmanager
+async def briefly(path: Path) -> AsyncIterator[aiosqlite.Connection]:
+    """A new connection each time, so that it never writes to a file that has since been replaced."""
+    connection = await connect(path, "rw")
+    try:
+        with classified(path):
+            await connection.execute("PRAGMA foreign_keys = ON")
+            yield connection
+    finally:
+        await connection.interrupt()
+        await connection.close()
 
 
 def classify(error: sqlite3.Error, path: Path) -> StreamerError:

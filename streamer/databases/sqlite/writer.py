@@ -18,7 +18,7 @@ from streamer.core.selection import Relation, Select
 from streamer.databases.sql.acknowledge import acknowledge, archiving, refused, verb
 from streamer.databases.sql.changes import changes_of
 from streamer.databases.sqlite import catalog, triggers
-from streamer.databases.sqlite.connection import classified, classify, connect, quote_name
+from streamer.databases.sqlite.connection import briefly, classify, quote_name
 from streamer.databases.sqlite.statement import SqliteStatement, cells_of
 
 _ROWID_NAMES = ("rowid", "_rowid_", "oid")
@@ -55,16 +55,8 @@ class SqliteWriter:
 
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[aiosqlite.Connection]:
-        """A new one each time, so that it never writes to a file that has since been replaced."""
-        async with self._turn:
-            connection = await connect(self._path, "rw")
-            try:
-                with classified(self._path):
-                    await connection.execute("PRAGMA foreign_keys = ON")
-                    yield connection
-            finally:
-                await connection.interrupt()
-                await connection.close()
+        async with self._turn, briefly(self._path) as connection:
+            yield connection
 
     async def prepare(self, write: Write) -> Acknowledgement:
         # The journal is a new file beside the database.

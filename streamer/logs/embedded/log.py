@@ -108,7 +108,7 @@ class EmbeddedLog:
         return {Partition(topic, 0): offset for topic, offset in rows}
 
     async def check(
-        self, writes: Collection[str], reads: Collection[str], groups: Collection[str]
+        self, writes: Collection[str], reads: Collection[str], groups: Collection[str], claims: bool = False
     ) -> list[Finding]:
         await self.topics()  # which refuses a damaged or newer file
         path = self._file.path

@@ -31,15 +31,16 @@ async def check(
     writes: Collection[str],
     reads: Collection[str],
     group_ids: Collection[str],
+    claims: bool,
 ) -> list[Finding]:
     brokers = (await cluster.describe([])).brokers
     findings = [
         Finding("ok", f"Kafka at {cluster.options.bootstrap} answers, with {len(brokers)} broker(s).")
     ]
-    findings += _needs(deployment, writes, reads, cluster.options.create_topics)
+    findings += _needs(deployment, writes, reads, claims, cluster.options.create_topics)
 
     # An applier alone only reads schemas; every process posts notes.
-    shelves = list(Shelf) if writes else [Shelf.NOTES]
+    shelves = list(Shelf) if claims else [Shelf.NOTES]
     rights = {topics.shelf_topic(deployment, shelf): {Right.Read, Right.Write} for shelf in shelves}
     rights |= {topic: {Right.Write} for topic in writes}
     for topic in reads:
@@ -55,11 +56,10 @@ async def check(
     for group_id in group_ids:
         if (await cluster.ask_any(HeartbeatRequest(group_id, -1, "check"))).error_code in DENIED:
             findings.append(_denied("error", [Right.Read], f"group {group_id!r}"))
+    ending = EndTxnRequest(f"{deployment}._check", -1, -1, False)
+    if claims and (await cluster.ask_any(ending)).error_code in DENIED:
+        findings.append(_denied("error", [Right.Write], f"transactional ids that start with '{deployment}.'"))
     if writes:
-        if (await cluster.ask_any(EndTxnRequest(f"{deployment}._check", -1, -1, False))).error_code in DENIED:
-            findings.append(
-                _denied("error", [Right.Write], f"transactional ids that start with '{deployment}.'")
-            )
         findings.append(
             Finding(
                 "warning",
@@ -70,7 +70,9 @@ async def check(
     return findings
 
 
-def _needs(deployment: str, writes: Collection[str], reads: Collection[str], creates: bool) -> list[Finding]:
+def _needs(
+    deployment: str, writes: Collection[str], reads: Collection[str], claims: bool, creates: bool
+) -> list[Finding]:
     prefix = f"'{deployment}.'"
     extra = [Right.DescribeConfigs, Right.Create] if creates else [Right.DescribeConfigs]
     state = listing(topics.shelf_topic(deployment, shelf) for shelf in Shelf)
@@ -79,8 +81,9 @@ def _needs(deployment: str, writes: Collection[str], reads: Collection[str], cre
         f"ACL {_names([Right.Read, Right.Write, *extra])} on topics that start with '{deployment}._state.'.",
         f"ACL Read on groups that start with {prefix}.",
     ]
-    if writes:
+    if claims:
         needs.append(f"ACL Write on transactional ids that start with {prefix}.")
+    if writes:
         needs.append(f"ACL {_names([Right.Write, *extra])} on topics {listing(sorted(writes), len(writes))}.")
     if reads:
         needs.append(f"ACL Read, DescribeConfigs on topics {listing(sorted(reads), len(reads))}.")

@@ -122,10 +122,10 @@ class KafkaLog:
         return await committed_offsets(self._cluster, group_id)
 
     async def check(
-        self, writes: Collection[str], reads: Collection[str], groups: Collection[str]
+        self, writes: Collection[str], reads: Collection[str], groups: Collection[str], claims: bool = False
     ) -> list[Finding]:
         group_ids = [self._prefixed(group) for group in groups]
-        return await check(self._cluster, self._deployment, writes, reads, group_ids)
+        return await check(self._cluster, self._deployment, writes, reads, group_ids, claims or bool(writes))
 
     async def close(self) -> None:
         self._cluster.close()

@@ -53,7 +53,8 @@ function facts(task) {
   const counts = Object.entries(task.counts).filter(([name, count]) => count || name === "events");
   const spelled = counts.map(([name, count]) => `${count.toLocaleString("en")} ${name.replace("_", " ")}`);
   const all = {
-    counts: spelled.join(", "),
+    counts: !task.chain && spelled.join(", "),
+    "read by chain": task.chain,
     behind: task.lag_events && `${task.lag_events.toLocaleString("en")} events`,
     progress: task.activity,
     guarantee: task.guarantee,
@@ -116,7 +117,7 @@ function flowRow(flow, now) {
 function verdict(tasks) {
   const troubled = tasks.filter((task) => faults(task).length);
   const isBad = troubled.some((task) => faults(task).some(([tone]) => tone === "bad"));
-  const absent = tasks.filter((task) => !task.processes.length).length;
+  const absent = tasks.filter((task) => !task.processes.length && !task.chain).length;
   if (troubled.length) return [isBad ? "bad" : "warn", `${troubled.length} of ${tasks.length} need a look`];
   if (tasks.some((task) => task.state === "starting")) return ["warn", "Starting"];
   return absent ? ["", `${absent} of ${tasks.length} not running`] : ["good", "All is well"];

@@ -1,0 +1,1 @@
+"""Chains: steps that are requested, awaited, read and processed, one after another."""
