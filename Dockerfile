@@ -10,7 +10,9 @@ RUN python -m venv /opt/streamer \
 
 FROM python:${PYTHON}-slim
 COPY --from=build /opt/streamer /opt/streamer
-RUN useradd --uid 10001 --home-dir /app --create-home streamer
+# mdbtools reads Access databases.
+RUN apt-get update && apt-get install -y --no-install-recommends mdbtools && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --home-dir /app --create-home streamer
 ENV PATH=/opt/streamer/bin:$PATH PYTHONUNBUFFERED=1
 # A number, so that Kubernetes can check runAsNonRoot.
 USER 10001

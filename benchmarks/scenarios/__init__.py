@@ -34,7 +34,7 @@ SCENARIOS = (
     Apply(name="apply", contenders=(*ALL, "debezium", COPY_IN)),
     TableToTable(name="table-to-table", contenders=ALL),
     Live(name="latency", contenders=(*WITH_CONFLUENT, "confluent delayed", "debezium")),
-    Live(name="live/open-transaction", leaves_transaction_open=True),
+    Live(name="live/open-transaction", leaves_transaction_open=True, seconds=430),  # ten minutes in all
     Live(name="live/default-pace", for_latency=False),
     Live(
         name="live/follow", writers=2, rows_a_second=20_000, rows_a_commit=500, seconds=20, for_latency=False
