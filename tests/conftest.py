@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("tests.support")
 from tests.servers import shared as shared_servers  # noqa: E402
 from tests.servers.base import REPOSITORY, NotInstalledError  # noqa: E402
 from tests.support.database import MysqlDatabase, PostgresDatabase, SqliteDatabase, unique_name  # noqa: E402
+from tests.support.firebird import FirebirdDatabase  # noqa: E402
 from tests.support.project import Project  # noqa: E402
 
 settings.register_profile(
@@ -81,7 +82,9 @@ async def new_database(server_address, tmp_path):
         async def create(engine, server=None):
             if engine == "sqlite":
                 return await cleanup.enter_async_context(SqliteDatabase.fresh(tmp_path))
-            kind = {"postgres": PostgresDatabase, "mysql": MysqlDatabase}[engine]
+            kind = {"postgres": PostgresDatabase, "mysql": MysqlDatabase, "firebird": FirebirdDatabase}[
+                engine
+            ]
             return await cleanup.enter_async_context(kind.fresh(server or server_address(engine)))
 
         yield create

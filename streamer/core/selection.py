@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from streamer.core.errors import ConfigError, listing
+from streamer.core.findings import Finding
 from streamer.core.rows import Value
 from streamer.core.schema import Column, TableSchema
 
@@ -18,6 +19,7 @@ class Relation:
     schema: TableSchema
     is_table: bool = True
     query: tuple[str, ...] = ()  # the SQL, cut at each %%EIO_LAST_POLL%%
+    note: Finding | None = None  # what `check` should say of its source
 
     @property
     def is_templated(self) -> bool:

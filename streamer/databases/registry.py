@@ -67,6 +67,7 @@ _MYSQL = Engine(
     "mysql",
     "mysql.scripts:MysqlScripts",
 )
+_GENERIC = Engine("generic.source:GenericSource", extra="sqlalchemy")
 ENGINES = {
     "postgresql": _POSTGRES,
     "postgres": _POSTGRES,
@@ -79,6 +80,7 @@ ENGINES = {
         scripts="sqlite.scripts:SqliteScripts",
     ),
     "file": Engine("files.source:FileSource", locate=_file_path),
+    **dict.fromkeys(["mssql", "oracle", "firebird"], _GENERIC),
 }
 
 
@@ -125,12 +127,21 @@ def _scheme(url: str) -> str:
 def _engine(url: str) -> Engine:
     if engine := ENGINES.get(_scheme(url)):
         return engine
+    if _has_sqlalchemy_dialect(_scheme(url)):
+        return _GENERIC
     raise ConfigError(
         f"A connection's URL starts with {_scheme(url)}://, which Streamer does not know."
         if _scheme(url)
         else "A connection is not a URL.",
-        f"Start it with one of: {listing(f'{scheme}://' for scheme in ENGINES)}.",
+        f"Start it with one of: {listing(f'{scheme}://' for scheme in ENGINES)}, "
+        "or install the database's SQLAlchemy dialect.",
     )
+
+
+def _has_sqlalchemy_dialect(scheme: str) -> bool:
+    from importlib.metadata import entry_points  # slow, and few URLs get this far
+
+    return any(point.name.partition(".")[0] == scheme for point in entry_points(group="sqlalchemy.dialects"))
 
 
 def _load(engine: Engine, adapter: str) -> Any:

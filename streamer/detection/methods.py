@@ -89,6 +89,8 @@ def findings(plan: Plan) -> list[Finding]:
         found.append(
             Finding("needs", f"The right to write to, and create, topics {topic_glob(message.topic)}.")
         )
+    if plan.relation.note:
+        found.append(plan.relation.note)
     if plan.facts.create_index:
         advice = f"{table}: {plan.order[0]} has no index, so each poll reads the whole table."
         found.append(Finding("warning", f"{advice} Run: {plan.facts.create_index};"))

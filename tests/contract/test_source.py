@@ -12,7 +12,7 @@ from streamer.core.selection import AnyOf, Compare, In, IsNull, Mark, Not, Selec
 from streamer.databases.registry import open_source
 from tests.support.logs import closing
 
-ENGINES = ["postgres", "sqlite", "mysql"]
+ENGINES = ["postgres", "sqlite", "mysql", "firebird"]
 HOSTILE = 'it\'s "so" $1 :a %s ? ; -- é😀'
 
 

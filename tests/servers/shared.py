@@ -5,11 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tests.servers.base import NotInstalledError
+from tests.servers.firebird import Firebird
 from tests.servers.kafka import Kafka
 from tests.servers.mariadb import MariaDB
 from tests.servers.postgres import Postgres
 
-SERVERS = {"STREAMER_TEST_POSTGRES": Postgres, "STREAMER_TEST_KAFKA": Kafka, "STREAMER_TEST_MYSQL": MariaDB}
+SERVERS = {
+    "STREAMER_TEST_POSTGRES": Postgres,
+    "STREAMER_TEST_KAFKA": Kafka,
+    "STREAMER_TEST_MYSQL": MariaDB,
+    "STREAMER_TEST_FIREBIRD": Firebird,
+}
 
 
 def address(variable, cleanup):

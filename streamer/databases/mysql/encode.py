@@ -1,6 +1,5 @@
 """The server's text for each value as columns of JSON, by operations on whole columns."""
 
-import struct
 from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
@@ -11,11 +10,11 @@ from streamer.core.errors import TableError
 from streamer.core.rows import BARE, QUOTED, Cells, Rows
 from streamer.core.schema import Column, Kind
 from streamer.databases.mysql.connection import BINARY, INTEGERS, RawRow
+from streamer.databases.sql.numbers import shortest_single
 
 _PLAIN = bytes(range(0x20, 0x80)).translate(None, b'"\\')
 _BOOLEANS = {b"0": b"false", b"1": b"true", None: b"null"}
 _NUMBERS = INTEGERS | {FIELD_TYPE.NEWDECIMAL, FIELD_TYPE.DOUBLE}
-_SINGLE = struct.Struct("f")
 
 
 def output(column: Column, reference: str) -> str:
@@ -56,7 +55,7 @@ def _cells(column: Column, items: Sequence[Any], joined: bytes, has_nulls: bool)
     if kind is Kind.BOOLEAN:
         return Cells(list(map(_BOOLEANS.get, items, items)))
     if kind is Kind.FLOAT:
-        number = _shortest_single if column.size == 32 else float
+        number = _single if column.size == 32 else float
         return Cells.of([None if item is None else number(item) for item in items])
     if kind is Kind.BYTES:
         return _filled([item and b64encode(item) for item in items], QUOTED, has_nulls)
@@ -81,12 +80,5 @@ def _filled(items: Sequence[Any], pattern: bytes, has_nulls: bool) -> Cells:
     return Cells(items, pattern)
 
 
-def single(number: float) -> float:
-    """The nearest value that a FLOAT holds."""
-    return float(_SINGLE.unpack(_SINGLE.pack(number))[0])
-
-
-def _shortest_single(item: bytes) -> float:
-    exact = float(item)
-    candidates = (float(f"{exact:.{digits}g}") for digits in (6, 7, 8, 9))
-    return next((short for short in candidates if single(short) == exact), exact)
+def _single(item: bytes) -> float:
+    return shortest_single(float(item))

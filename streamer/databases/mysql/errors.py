@@ -16,6 +16,7 @@ from streamer.core.errors import (
     UserError,
 )
 from streamer.databases.mysql.address import TLS_SETTINGS
+from streamer.databases.sql.pool import LockedError
 
 _LOCKS = frozenset({1205, 1213, 3572})
 _ENVIRONMENT = frozenset(
@@ -32,10 +33,6 @@ _BAD_VALUES = {
     **dict.fromkeys((3819, 4025), "23514"),
     **dict.fromkeys((1118, 1265, 1267, 1270, 1271, 1300, 1366, 1411, 1525, 3854, 3988), "22000"),
 }
-
-
-class LockedError(UnavailableError):
-    """Another session's lock was in the way."""
 
 
 def classify(number: int, message: str, state: str = "") -> StreamerError:

@@ -1,17 +1,15 @@
 """MySQL's spelling of a read. Values are literals of the column's own type, since MySQL compares a number
 with a string as doubles."""
 
-import math
 from base64 import b64decode
 from collections.abc import Sequence
-from decimal import Decimal, InvalidOperation
 
-from streamer.core.errors import ConfigError
 from streamer.core.rows import Value
 from streamer.core.schema import Column, Kind
 from streamer.databases.mysql import encode
 from streamer.databases.mysql.catalog import base_type, labels
 from streamer.databases.mysql.connection import quote_name, quote_text
+from streamer.databases.sql.numbers import number_literal
 from streamer.databases.sql.select import Statement
 
 _NUMBERS = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT, Kind.BOOLEAN)
@@ -47,17 +45,3 @@ class MysqlStatement(Statement):
     def compare_rows(self, names: Sequence[str], operator: str, values: Sequence[Value]) -> str:
         """A comparison of rows would use no index."""
         return self.compare_by_column(names, operator, values)
-
-
-def number_literal(column: Column, value: Value) -> str:
-    if type(value) is int and column.kind is not Kind.FLOAT:
-        return str(value)
-    try:
-        number = Decimal(str(int(value) if isinstance(value, bool) else value))
-    except InvalidOperation:
-        number = Decimal("NaN")
-    if not (number.is_finite() and math.isfinite(number)):
-        raise ConfigError(f"Column {column.name!r} holds numbers, and {value!r} is none.", "Give a number.")
-    if column.kind is Kind.FLOAT:
-        return f"{encode.single(float(number)) if column.size == 32 else float(number):.17e}"
-    return format(number, "f")

@@ -16,7 +16,7 @@ from streamer.core.clock import parse_time
 from streamer.core.errors import ConfigError, DataError
 from streamer.core.schema import Column, Kind
 from streamer.databases.mysql.catalog import base_type, labels
-from streamer.databases.mysql.statement import number_literal
+from streamer.databases.sql.numbers import number_literal
 
 _ENCODER = msgspec.json.Encoder()
 _NULL = type(None)

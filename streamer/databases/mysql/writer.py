@@ -12,10 +12,10 @@ from streamer.core.selection import Relation, Select
 from streamer.databases.mysql import catalog, encode, triggers
 from streamer.databases.mysql.address import Address
 from streamer.databases.mysql.connection import Connection, Pool, quote_name
-from streamer.databases.mysql.errors import LockedError
 from streamer.databases.mysql.statement import MysqlStatement
 from streamer.databases.sql.acknowledge import acknowledge, archiving, refused, row_locator, verb
 from streamer.databases.sql.changes import changes_of
+from streamer.databases.sql.pool import LockedError
 
 _CONNECTIONS = 2
 # While we wait for a table's lock, every other session queues behind us.

@@ -9,9 +9,13 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import Generic, TypeVar
 
-from streamer.core.errors import DataError, UserError
+from streamer.core.errors import DataError, UnavailableError, UserError
 
 C = TypeVar("C")
+
+
+class LockedError(UnavailableError):
+    """Another session's lock was in the way."""
 
 
 class OnDemand(ABC, Generic[C]):

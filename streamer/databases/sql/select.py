@@ -63,33 +63,37 @@ class Statement(ABC):
 
     def scope(self, select: Select) -> str:
         """FROM and WHERE."""
-        clauses = [f"FROM {self._origin(select)}"]
+        origin, where = self.origin(select), self.where(select)
+        return f"FROM {origin} WHERE {where}" if where else f"FROM {origin}"
+
+    def where(self, select: Select) -> str:
         conditions = list(map(self.condition, select.conditions))
         if select.after:
             conditions.append(self._beyond(select.order, ">=" if select.after.before else ">", select.after))
         if select.until:
             conditions.append(self._beyond(select.order, "<" if select.until.before else "<=", select.until))
-        if conditions:
-            clauses.append("WHERE " + " AND ".join(conditions))
-        return " ".join(clauses)
+        return " AND ".join(conditions)
+
+    def sorting(self, select: Select) -> str:
+        return ", ".join(self.column(name) + " DESC" * select.descending for name in select.order)
 
     def ending(self, select: Select) -> str:
-        clauses = []
-        if select.order:
-            direction = " DESC" if select.descending else ""
-            clauses.append("ORDER BY " + ", ".join(self.column(name) + direction for name in select.order))
+        clauses = [f"ORDER BY {self.sorting(select)}"] if select.order else []
         if select.limit is not None:
             clauses.append(f"LIMIT {select.limit} OFFSET {select.offset}")
         return " ".join(clauses)
 
-    def _origin(self, select: Select) -> str:
+    def origin(self, select: Select) -> str:
         if not self.relation.query:
             return self.table()
         first, *rest = self.relation.query
         for piece in rest:
             assert select.last_poll
             first += f" {self.last_poll(*select.last_poll)} {piece}"
-        return f"(\n{first}\n) AS {self.name(self.relation.schema.table)}"
+        return self.derived(first)
+
+    def derived(self, query: str) -> str:
+        return f"(\n{query}\n) AS {self.name(self.relation.schema.table)}"
 
     def _beyond(self, order: Sequence[str], operator: str, mark: Mark) -> str:
         return self.compare_rows(order[: len(mark.values)], operator, mark.values)

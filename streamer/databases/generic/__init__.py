@@ -1,0 +1,1 @@
+"""Any database with a SQLAlchemy dialect, as a source."""
