@@ -63,7 +63,7 @@ class ExceptionShelf:
                 if not ids or int(number) in ids:
                     one = _Head.from_bytes(stored, self._naming(int(number))).exception
                     found += [one] if _matches(one, search) else []
-        return [await self._with_record(one) for one in found] if search.with_events else found
+        return await self._with_records(found) if search.with_events else found
 
     async def open_keys(self, topic: str, limit: int) -> list[str]:
         keys: list[str] = []
@@ -92,10 +92,15 @@ class ExceptionShelf:
                 ids += [int(number)] if row_key in wanted else []
         return ids
 
-    async def _with_record(self, one: Kept) -> Kept:
-        pieces = [piece async for _, piece in self._entries(f"event/{one.id:019}/")]
-        record = _Record.from_bytes(b"".join(pieces), self._naming(one.id))
-        return replace(one, key=record.key, value=record.value, headers=record.headers)
+    async def _with_records(self, found: Sequence[Kept]) -> list[Kept]:
+        whole, size = [], 0
+        for one in found:
+            stored = b"".join([piece async for _, piece in self._entries(f"event/{one.id:019}/")])
+            record = _Record.from_bytes(stored, self._naming(one.id))
+            whole.append(replace(one, key=record.key, value=record.value, headers=record.headers))
+            if (size := size + len(stored)) > Search.MOST_BYTES:
+                break
+        return whole
 
     async def _entries(self, folder: str, start: str = "") -> AsyncGenerator[tuple[str, bytes], None]:
         shelf, prefix = self._key(folder)

@@ -119,7 +119,7 @@ class ChainState(Stored, frozen=True):
 
     def retried(self, name: str, accept: bool = False) -> Self:
         if self.status is not Status.HALTED:
-            raise UserError(f"Chain {name!r} is not halted, but {self.status}, so there is nothing to retry.")
+            raise UserError(f"Chain {name!r} is not halted, so there is nothing to retry.")
         return replace(
             self,
             status=Status.RUNNING,

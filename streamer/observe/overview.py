@@ -22,6 +22,9 @@ def overviews(config: Config, presences: Collection[Presence], now: float) -> li
     for line in lines:
         if line["kind"] == "poller" and line["name"] in chained:
             line |= {"state": IN_CHAIN, "chain": chained[line["name"]]}
+        elif line["kind"] == "chain" and not line["processes"]:
+            # Its halt may have been lifted since the last note. Only its stored state can tell.
+            line |= {"state": NOT_RUNNING, "last_error": None}
     return lines
 
 

@@ -157,6 +157,7 @@ async def test_entries_come_by_shelf_and_prefix_in_key_order(log, open_log):
     for reader in (log, open_log()):
         found = await shelf(reader, "a%/", Shelf.MEMORY)
         assert (list(found), found[keys[1]]) == (keys[1:], bytes(500_000))
+        assert [key async for key, _ in reader.entries(Shelf.MEMORY, "a%/", start=keys[40])] == keys[40:]
         assert await shelf(reader, "", Shelf.SCHEMAS) == {"a%/s": b"s"}
 
 

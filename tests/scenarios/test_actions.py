@@ -5,6 +5,7 @@ import json
 import shutil
 import socket
 import sqlite3
+import ssl
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -189,6 +190,28 @@ async def test_a_redirect_is_not_followed(action, receiver):
     assert ([one.path for one in receiver.requests], await action.exceptions()) == (["/"], [])
 
 
+async def test_a_certificate_is_checked_and_a_private_authority_may_be_named(action):
+    project, key = action.project, "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key.pem"
+    request = f"openssl req -x509 {key} -out cert.pem -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    await project.start_program(*request.split()).finished()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(project.folder / "cert.pem", project.folder / "key.pem")
+    async with receiving(tls) as receiver:
+        action.configure(url=receiver.url)
+        with pytest.raises(UserError, match=r"certificate that is refused: self.signed"):
+            await action.once(c(1))
+        assert receiver.requests == []
+        project.environment = {"SSL_CERT_FILE": "cert.pem"}
+        await project.run("apply", "--once")
+    assert numbers(receiver) == [1]
+
+
+async def test_check_lists_the_rights_that_an_action_needs_with_no_poller(kafka_project, receiver):
+    Action(kafka_project).configure(url=receiver.url)
+    assert "Write on transactional ids" in (await kafka_project.run("check")).stdout
+    assert receiver.requests == []
+
+
 async def test_a_refused_event_is_kept_whole_and_replayed_with_its_id(each_action, receiver):
     each_action.configure(url=receiver.url)
     receiver.answer = lambda one: web.Response(status=422, text="no such size") if number(one) == 2 else 200
@@ -234,7 +257,8 @@ async def test_an_outage_in_a_replay_keeps_what_was_replayed(action, receiver):
     assert [one.status for one in await action.exceptions()] == ["replayed", "open"]
 
 
-async def test_many_exceptions_are_paged_in_order(action, receiver):
+async def test_many_exceptions_are_paged_in_order(action, receiver, monkeypatch):
+    monkeypatch.setattr(Search, "MOST_BYTES", 20_000)
     action.configure(url=receiver.url)
     receiver.answer = lambda one: 400
     await action.once(*map(c, range(520)))

@@ -161,6 +161,18 @@ async def test_a_phase_that_outlasts_its_timeout_halts(chained):
     await halts(chained, r"DS1: wait\. The phase did not end within its `timeout` of 0\.3 s")
 
 
+async def test_status_forgets_a_halt_that_was_cancelled(chained):
+    chained.configure(ONE, request=None, ready="SELECT 'no' AS error")
+
+    async def state():
+        return (await chained.project.run("status", "--json")).json["tasks"][-1]["state"]
+
+    await chained.project.run("chain", "start", "nightly", "--wait", status=1)
+    assert await state() == "stopped"
+    await chained.do("cancel")
+    assert await state() == "not running"
+
+
 async def test_a_run_whose_step_has_left_the_config_halts(chained):
     await chained.do("start")
     chained.configure(["DS2"])

@@ -40,8 +40,12 @@ class Receiver:
 
 
 @asynccontextmanager
-async def receiving():
+async def receiving(tls=None):
     receiver = Receiver()
-    async with RawTestServer(receiver.handle) as server:
+    server = RawTestServer(receiver.handle)
+    await server.start_server(ssl=tls)
+    try:
         receiver.url = str(server.make_url("")).rstrip("/")
         yield receiver
+    finally:
+        await server.close()

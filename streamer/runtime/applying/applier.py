@@ -50,21 +50,21 @@ class Applier:
         self.exceptions = Exceptions(name, target, self._router)
 
     async def run(self, run: Run) -> None:
-        await self.offsets.start()
-        halts = Halts(self.report, self._retry(run.once))
         if run.once:
-            await self._catch_up(run, halts)
+            for topic in set(self._settings.topics) - (await self._log.topics()).keys():
+                if not is_pattern(topic):
+                    logger.warning("topic_missing", extra={"applier": self._name, "topic": topic})
+            await self.catch_up(run)
             return
+        await self.offsets.start()
+        halts = Halts(self.report, self._retry(False))
         async with aclosing(self._log.share_partitions(self._name, self._settings.topics)) as shares:
             await self._serve(run, halts, shares)
 
-    async def _catch_up(self, run: Run, halts: Halts) -> None:
+    async def catch_up(self, run: Run) -> None:
         """Outside the group, which would give it only a share. A running applier is fenced, and waits."""
-        partitions = await self.offsets.partitions()
-        for topic in set(self._settings.topics) - {partition.topic for partition in partitions}:
-            if not is_pattern(topic):
-                logger.warning("topic_missing", extra={"applier": self._name, "topic": topic})
-        await self._shift(run, halts, partitions).run()
+        await self.offsets.start()
+        await self._shift(run, Halts(self.report, self._retry(True)), await self.offsets.partitions()).run()
         async with reading(self._target, self._name) as transaction:
             census = await transaction.census()
         if parked := sum(count for (status, _), count in census.items() if status is Status.PARKED):

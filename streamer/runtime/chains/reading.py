@@ -71,7 +71,7 @@ async def _see_to(log: Log, applier: Applier, run: Run) -> None:
         return
     if run.once:
         try:
-            await applier.run(run)
+            await applier.catch_up(run)
         except FencedError:
             await run.pause(2 * LOOK_SECONDS)  # time for the newcomer's first note
         return
