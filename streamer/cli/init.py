@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from streamer.cli.common import config_option, config_path, reports, run_async, show, table
+from streamer.config.circles import is_same_database
 from streamer.config.loader import parse_config
 from streamer.config.starter import Offer, scalar, starter
 from streamer.core.errors import ConfigError, TableError, UserError
@@ -49,7 +50,7 @@ def init(url: str | None, target: str | None, kafka: str | None, force: bool, as
     if asking:
         offers = _choose(offers)
         target = target or click.prompt("URL of a database to copy them into", default="", show_default=False)
-    if target == url:
+    if target and is_same_database(target, url):
         raise ConfigError(
             "The target is the source, so each table would be copied onto itself.", "Name another."
         )

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, mod
 from streamer.config.appliers import ApplierSettings
 from streamer.config.base import Name, Names, RetrySettings, Section, SettingError, Text, Timeout, suggestion
 from streamer.config.chains import ChainSettings, PhaseSettings, StepSettings
+from streamer.config.circles import refuse_circles
 from streamer.config.pollers import PollerSettings
 from streamer.core.chain import Phase
 from streamer.core.retry import Retry
@@ -132,6 +133,7 @@ class Config(Section):
             _require(poller.connection, self.connections, "pollers", name, "connection")
         for name, applier in self.appliers.items():
             _require(applier.connection, self.connections, "appliers", name, "connection")
+            refuse_circles(name, applier, self.pollers, self.connections)
         for name, chain in self.chains.items():
             self._check_chain(name, chain)
         return self

@@ -17,6 +17,7 @@ from streamer.config.base import (
     AnyNames,
     Duration,
     Every,
+    Name,
     Names,
     RetrySettings,
     Section,
@@ -119,7 +120,7 @@ class TableSettings(Section):
     """Columns to send as a hash, redacted or as null."""
     where: str | None = None
     """An SQL condition that rows must meet."""
-    topic: str | None = None
+    topic: Name | None = None
     """The topic, by default the poller's name. With `tables`, the start of each table's topic."""
     format: Literal["envelope", "flat", "connect"] = "envelope"
     """The shape of an event's value."""

@@ -63,6 +63,7 @@ def test_an_unknown_key_is_told_with_its_line_and_the_nearest_name():
         (with_poller("table: t, detect: timestmp"), "Did you mean 'timestamp'?"),
         (with_poller("table: t, detect: timestamp"), "needs a `column`"),
         (with_poller("table: t, every: often"), "`pollers.p.every` must be a duration"),
+        (with_poller("table: t, topic: a b"), "`pollers.p.topic` may hold only"),
         (with_poller("table: t, key: []"), "`pollers.p.key` must not be empty"),
         (with_poller("table: t, archive: done"), "no effect with `detect: auto`"),
         (with_poller("table: t, detect: flag, column: c"), "needs a `value`"),
@@ -238,3 +239,38 @@ def test_a_first_config_reads_back_whatever_the_names(tables, column):
     config = parse(starter(offers, "sqlite:///shop.db", "sqlite:///copy.db", None))
     assert [poller.table for poller in config.pollers.values()] == tables
     assert list(config.appliers["copy"].topics) == poller_names(offers) == list(config.pollers)
+
+
+def in_one_database(poller, applier):
+    return (
+        "connections: {reader: 'postgresql://reader@h/shop', writer: 'postgresql://writer:x@h/shop'}\n"
+        f"pollers: {{p: {{connection: reader, {poller}}}}}\n"
+        f"appliers: {{a: {{connection: writer, {applier}}}}}\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("poller", "applier"),
+    [
+        ("table: t", "topics: [p]"),
+        ("table: t, topic: changes", "topics: ['chan*'], tables: {other: {name: copy}}"),
+        ("tables: ['public.*']", "topics: ['p.*']"),
+        ("tables: [t, u]", "topics: ['p.*'], tables: {t: {name: copy}}"),
+    ],
+)
+def test_a_table_is_not_applied_onto_itself(poller, applier):
+    assert "back into the table that poller 'p' reads" in refusal(in_one_database(poller, applier))
+
+
+@pytest.mark.parametrize(
+    ("poller", "applier"),
+    [
+        ("table: t", "topics: [other]"),
+        ("table: t", "topics: [p], tables: {public.T: {name: copy}}"),
+        ("table: t", "topics: [p], tables: {p: {name: copy}}"),
+        ("tables: ['sales.*']", "topics: ['p.*'], tables: {t: {name: copy}}"),
+        ("query: SELECT 1", "topics: [p]"),
+    ],
+)
+def test_a_copy_may_stand_in_its_source_s_database(poller, applier):
+    assert parse(in_one_database(poller, applier)).appliers["a"].connection == "writer"
