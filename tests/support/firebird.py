@@ -18,10 +18,11 @@ class FirebirdDatabase(CursorDatabase):
     @classmethod
     @asynccontextmanager
     async def fresh(cls, server_url):
-        from firebird.driver import Error, create_database
+        from firebird.driver import Error, create_database, driver_config
 
         url = f"{server_url}/{unique_name()}.fdb"
         database = cls(url, url.replace(f"sysdba:{PASSWORD}", f"reader:{READER_PASSWORD}"))
+        driver_config.db_defaults.forced_writes.value = False
         create_database(database._place, user="sysdba", password=PASSWORD, charset="UTF8").close()
         try:
             yield database

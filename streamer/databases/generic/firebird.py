@@ -50,6 +50,10 @@ class Firebird(Flavour):
         is_bytes = [one[1] is str and one[2] == 0 and one[5] != _BLOB_TEXT for one in description]
         return ["blob" if binary else native for native, binary in zip(types, is_bytes, strict=True)]
 
+    def number(self, column: Column, literal: str, bind: Bind) -> str:
+        """Firebird does not parse a literal to the nearest float."""
+        return f"CAST({bind(float(literal))} AS double precision)" if column.kind is Kind.FLOAT else literal
+
     def text(self, column: Column, text: str, bind: Bind) -> str:
         """A bare parameter takes its column's length, and a longer value would be an error."""
         return f"CAST({bind(text)} AS varchar({max(len(text), 32)}) CHARACTER SET UTF8)"

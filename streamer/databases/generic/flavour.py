@@ -105,7 +105,7 @@ class Flavour:
     def output(self, column: Column, reference: str) -> str:
         return reference
 
-    def number(self, column: Column, literal: str) -> str:
+    def number(self, column: Column, literal: str, bind: Bind) -> str:
         return literal
 
     def boolean(self, value: bool, bind: Bind) -> str:

@@ -72,7 +72,7 @@ class SqlServer(Flavour):
             Kind.OTHER: "CAST({} AS nvarchar(max))",
         }.get(column.kind, "{}").format(reference)
 
-    def number(self, column: Column, literal: str) -> str:
+    def number(self, column: Column, literal: str, bind: Bind) -> str:
         return f"CAST(CAST({literal} AS bigint) AS binary(8))" if self.is_stamp(column) else literal
 
     def boolean(self, value: bool, bind: Bind) -> str:

@@ -74,7 +74,7 @@ class Oracle(Flavour):
             return f"TO_CHAR({reference}, '{_SECONDS}{'' if column.native == 'date' else '.FF'}')"
         return f"TO_CHAR({reference})" if column.native.startswith("interval") else reference
 
-    def number(self, column: Column, literal: str) -> str:
+    def number(self, column: Column, literal: str, bind: Bind) -> str:
         return f"{literal}d" if column.kind is Kind.FLOAT else literal
 
     def text(self, column: Column, text: str, bind: Bind) -> str:

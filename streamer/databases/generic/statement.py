@@ -48,7 +48,7 @@ class GenericStatement(Statement):
         if kind is Kind.BOOLEAN:
             return flavour.boolean(value if isinstance(value, bool) else _boolean(column, value), self._bind)
         if kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT) or not isinstance(value, str):
-            return flavour.number(column, number_literal(column, value))
+            return flavour.number(column, number_literal(column, value), self._bind)
         try:
             if kind is Kind.BYTES:
                 return flavour.binary(b64decode(value), self._bind)

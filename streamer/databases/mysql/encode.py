@@ -34,11 +34,18 @@ def decode(found: Sequence[RawRow], columns: Sequence[Column], fields: Sequence[
     for column, field, items in zip(columns, fields, zip(*found, strict=True), strict=True):
         if _has_changed(column, field):
             raise TableError(f"Column {column.name!r} has changed its type.", "Start the poller again.")
-        has_nulls = None in items
-        joined = b"\n".join(filter(None, items) if has_nulls else items)
+        joined, has_nulls = _joined(items)
         size += len(joined)
         cells[column.name] = _cells(column, items, joined, has_nulls)
     return Rows(cells, len(found), size)
+
+
+def _joined(items: Sequence[Any]) -> tuple[bytes, bool]:
+    """Also whether it left out nulls. Failing to join is quicker than looking for one."""
+    try:
+        return b"\t".join(items), False
+    except TypeError:
+        return b"".join(filter(None, items)), True
 
 
 def _has_changed(column: Column, field: Any) -> bool:
@@ -55,30 +62,28 @@ def _cells(column: Column, items: Sequence[Any], joined: bytes, has_nulls: bool)
     if kind is Kind.BOOLEAN:
         return Cells(list(map(_BOOLEANS.get, items, items)))
     if kind is Kind.FLOAT:
-        number = _single if column.size == 32 else float
-        return Cells.of([None if item is None else number(item) for item in items])
+        return _floats(column, items, joined, has_nulls)
     if kind is Kind.BYTES:
         return _filled([item and b64encode(item) for item in items], QUOTED, has_nulls)
-    if len(joined.translate(None, _PLAIN)) != _separators(items, has_nulls):
-        return Cells.of([None if item is None else item.decode(errors="replace") for item in items])
+    if len(joined.translate(None, _PLAIN)) != (0 if has_nulls else len(items) - 1):
+        return Cells.of([None if item is None else item.decode("utf-8", "replace") for item in items])
     if kind in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
         pattern = QUOTED if kind is Kind.TIMESTAMP else b'"%bZ"'
         if has_nulls:
             return _filled([item and item.replace(b" ", b"T") for item in items], pattern, has_nulls)
-        return Cells(joined.replace(b" ", b"T").split(b"\n"), pattern)
+        return Cells(joined.replace(b" ", b"T").split(b"\t"), pattern)
     return _filled(items, QUOTED, has_nulls)
 
 
-def _separators(items: Sequence[Any], has_nulls: bool) -> int:
-    left_out = items.count(None) + items.count(b"") if has_nulls else 0
-    return max(0, len(items) - left_out - 1)
+def _floats(column: Column, items: Sequence[Any], joined: bytes, has_nulls: bool) -> Cells:
+    if column.size == 32:
+        return Cells.of([None if item is None else shortest_single(float(item)) for item in items])
+    if b"-" in joined and b"-0" in items:  # many readers take -0 for the integer, and lose its sign
+        items = [b"-0.0" if item == b"-0" else item for item in items]
+    return _filled(items, BARE, has_nulls)
 
 
 def _filled(items: Sequence[Any], pattern: bytes, has_nulls: bool) -> Cells:
     if has_nulls:
         return Cells([b"null" if item is None else pattern % item for item in items])
     return Cells(items, pattern)
-
-
-def _single(item: bytes) -> float:
-    return shortest_single(float(item))
