@@ -1,7 +1,5 @@
 """The SQL of MySQL's change tables, which have an old and a new column for each of the table's."""
 
-import re
-
 from xxhash import xxh3_64_hexdigest
 
 from streamer.core.capture import FORMAT, WHOLE_HISTORY, Capture
@@ -30,7 +28,7 @@ def _stored_type(column: Column, collation: str | None) -> str:
         return "longblob"
     if column.kind is Kind.INTEGER:
         return "decimal(20,0)"
-    return re.sub(r"\bzerofill", "", column.native).strip()
+    return f"decimal(65,{column.scale})" if column.kind is Kind.DECIMAL else column.native
 
 
 def outdated_columns(table: Table, stored: Table | None) -> list[str]:
