@@ -1,6 +1,7 @@
 """The errors that cross a port. Adapters only classify; the runtime decides what follows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class StreamerError(Exception):
@@ -48,6 +49,13 @@ class TableError(UserError):
     """A table is missing, forbidden or no longer has the shape that the work needs."""
 
 
+class ReshapedError(TableError, UnavailableError):
+    """A table was altered after it was described. Whatever describes it anew, as a retry does, may go on."""
+
+    def __init__(self, table: str) -> None:
+        super().__init__(f"The columns of {table} changed while it was read.")
+
+
 class DataError(StreamerError):
     """The database refused a value or a row."""
 
@@ -78,3 +86,12 @@ def listing(names: Iterable[str], most: int = 30) -> str:
     shown = list(names)
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return (", ".join(shown[:most]) or "none") + rest
+
+
+@contextmanager
+def as_config_error() -> Iterator[None]:
+    """Where the user named the table, its absence is a mistake of theirs."""
+    try:
+        yield
+    except TableError as error:
+        raise ConfigError(error.cause, error.way_out) from None

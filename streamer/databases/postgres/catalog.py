@@ -6,9 +6,11 @@ import asyncpg
 
 from streamer.core.names import OWN_TABLE_PREFIX, TableName
 from streamer.core.schema import Column, Kind, TableSchema
-from streamer.databases.postgres.connection import quote_name
+from streamer.databases.postgres.connection import quote_name, quote_text
 
 ENGINE = "postgresql"
+SHAPE_CHANGED = "Streamer will read the columns anew"
+_SYSTEM_COLUMNS = ("tableoid", "ctid", "xmin")  # which a queue reads too
 
 _KINDS: dict[str, tuple[Kind, int | None]] = {
     "bool": (Kind.BOOLEAN, None),
@@ -70,6 +72,23 @@ ORDER BY place, depth DESC
 
 def qualified(namespace: str | None, table: str) -> str:
     return ".".join(quote_name(part) for part in (namespace, table) if part)
+
+
+def shape_guard(table: TableSchema) -> str:
+    """A statement that fails unless the table is still as described, and that keeps it so until the commit.
+
+    After an ALTER, values would be spelled as their old types. Naming the table takes the lock; and a COPY
+    that itself waited for that lock would find a rewritten table empty.
+    """
+    name = qualified(table.namespace, table.table)
+    own = (column for column in table.columns if column.name not in _SYSTEM_COLUMNS)
+    described = quote_text(",".join(f"{column.name} {column.native}" for column in own))
+    return (
+        f"SELECT (SELECT 1 FROM ONLY {name} WHERE false), CAST(CASE "
+        f"string_agg(attname || ' ' || format_type(atttypid, atttypmod), ',' ORDER BY attnum) "
+        f"WHEN {described} THEN 'true' ELSE '{SHAPE_CHANGED}' END AS boolean) FROM pg_catalog.pg_attribute "
+        f"WHERE attrelid = {quote_text(name)}::regclass AND attnum > 0 AND NOT attisdropped;"
+    )
 
 
 async def list_tables(connection: asyncpg.Connection) -> list[TableName]:

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 
 import asyncpg
 
-from streamer.core.errors import ConfigError, DataError, TableError
+from streamer.core.errors import ConfigError, DataError, ReshapedError, TableError
 from streamer.core.names import TableName
 from streamer.core.probe import Probe
 from streamer.core.rows import Rows
@@ -102,9 +102,10 @@ class PostgresSource:
     async def read(self, select: Select) -> AsyncGenerator[Rows, None]:
         statement = PostgresStatement(select.relation)
         columns = [statement.columns[name] for name in select.columns]
-        sql = f"{_SETTINGS} COPY ({statement.select(select)}) TO STDOUT"
+        guard = catalog.shape_guard(select.relation.schema) if select.relation.is_table else ""
+        sql = f"{_SETTINGS} {guard} COPY ({statement.select(select)}) TO STDOUT"
         pages: asyncio.Queue[bytes | Exception | None] = asyncio.Queue(1)
-        copying = asyncio.create_task(self._copy(sql, pages))
+        copying = asyncio.create_task(self._copy(sql, select.relation.schema.qualified_name, pages))
         try:
             while (page := await pages.get()) is not None:
                 if isinstance(page, Exception):
@@ -113,12 +114,12 @@ class PostgresSource:
         finally:
             copying.cancel()
 
-    async def _copy(self, sql: str, pages: asyncio.Queue[bytes | Exception | None]) -> None:
+    async def _copy(self, sql: str, table: str, pages: asyncio.Queue[bytes | Exception | None]) -> None:
         try:
             async with self._pool.connection() as connection:
                 rest = await _copy_out(connection, sql, pages)
         except DataError as error:
-            await pages.put(TableError(f"PostgreSQL: {error.cause}.", "Check the poller's SQL and values."))
+            await pages.put(_refused_read(error, table))
         except Exception as error:
             await pages.put(error)
         else:
@@ -132,6 +133,12 @@ class PostgresSource:
     async def close(self) -> None:
         await self._writer.close()
         self._pool.close()
+
+
+def _refused_read(error: DataError, table: str) -> TableError:
+    if catalog.SHAPE_CHANGED in error.cause:
+        return ReshapedError(table)
+    return TableError(f"PostgreSQL: {error.cause}.", "Check the poller's SQL and values.")
 
 
 async def _copy_out(

@@ -11,7 +11,7 @@ from contextlib import aclosing, closing
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from streamer.core.errors import TableError
+from streamer.core.errors import ReshapedError
 from streamer.core.names import TableName
 from streamer.core.queues import Acknowledgement
 from streamer.core.rows import Rows
@@ -109,7 +109,7 @@ class Taker:
         relation = self._stream.plan.relation
         name = TableName(relation.schema.namespace, relation.schema.table)
         if await self._stream.view.source.describe(name) != relation:
-            raise TableError(f"The columns of {name} changed while it was read.")
+            raise ReshapedError(str(name))
 
     async def _send(self, rows: Rows, receipts: Rows, doubtful: Set[bytes]) -> None:
         retried: list[int] = []

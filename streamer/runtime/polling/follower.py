@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from streamer.core.errors import TableError
 from streamer.core.schedule import Cron, Interval
 from streamer.detection.methods import guarantee
-from streamer.detection.pacing import Pace
 from streamer.detection.plan import Plan
 from streamer.detection.stream import Detector, Progress, Round, Stream
 from streamer.runtime.polling.opening import Workplace, open_table
@@ -36,7 +35,7 @@ class Follower:
         self._work = work
         self._report = report
         self._turns = turns  # few tables hold pages at once, so memory does not grow with their number
-        self._describing = Pace(least=1.0, share=0.0005 if polled.settings.tables else 0.01)
+        self._describing = work.describing.pace(polled.address, least=1.0)
         self._counted = (0, 0)
         self._wait = _BUSY_WAIT
         self._asked = self.answered = 0
@@ -84,7 +83,7 @@ class Follower:
         try:
             progress = await self.open.detector.poll(round)
         except TableError:
-            if not await self._redescribe():  # a dropped or renamed column is no reason to stop
+            if not await self._redescribe():  # a changed column is no reason to stop
                 raise
             return Progress.MORE, 0
         await self._work.outlet.flush()
@@ -93,9 +92,9 @@ class Follower:
         self._report.round_seconds += spent
         found_rows = self.open.stream.position.sequence != sent
         if progress is Progress.CAUGHT_UP:
-            self.behind_since, self.answered = None, round.asked
-            if not run.once and await self._has_changed_shape():
+            if not run.once and await (self._redescribe() if once else self._has_changed_shape()):
                 return Progress.MORE, 0
+            self.behind_since, self.answered = None, round.asked
         return progress, self._next_wait(found_rows, spent)
 
     async def _has_changed_shape(self) -> bool:

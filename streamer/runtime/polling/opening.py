@@ -29,7 +29,8 @@ class Workplace:
     log: Log
     outlet: Outlet
     scratch: Scratch
-    budget: Budget = field(default_factory=Budget)
+    budget: Budget = field(default_factory=Budget)  # for sweeps and other scans
+    describing: Budget = field(default_factory=Budget)  # for looks at the catalog
 
 
 def basis_of(plan: Plan, partitions: int) -> Basis:
