@@ -29,11 +29,14 @@ def column_of(name: str, declared: str, nullable: bool = True) -> Column:
 
 
 async def list_tables(connection: aiosqlite.Connection) -> list[TableName]:
+    """A virtual table and those that store it count as views, so that no pattern takes a search index."""
     found = await connection.execute_fetchall(
         "SELECT name, type FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name"
     )
+    listed = await connection.execute_fetchall("PRAGMA main.table_list")  # empty before SQLite 3.37
+    derived = {name for _, name, kind, *_ in listed if kind in ("virtual", "shadow")}
     return [
-        TableName(None, name, is_view=kind == "view")
+        TableName(None, name, is_view=kind == "view" or name in derived)
         for name, kind in found
         if not name.startswith(("sqlite_", OWN_TABLE_PREFIX))
     ]
