@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamer.cli.common import exit_status_of, reports, show, with_deployment
-from streamer.core.errors import StreamerError
+from streamer.cli.common import reports, show, with_deployment
+from streamer.core.errors import ConfigError, StreamerError
 from streamer.core.findings import Finding
 from streamer.core.secrets import without_passwords
 from streamer.core.tasks import Kind, label_of
@@ -25,7 +25,11 @@ if TYPE_CHECKING:
 class _Checked:
     subject: str
     findings: list[Finding]
-    status: int
+
+    @property
+    def status(self) -> int:
+        errors = (finding for finding in self.findings if finding.level == "error")
+        return max((2 if error.blames_config else 1 for error in errors), default=0)
 
 
 @click.command()
@@ -58,10 +62,9 @@ async def check(deployment: Deployment, as_json: bool) -> int:
 
 async def _checked(subject: str, work: Callable[[], Awaitable[list[Finding]]]) -> _Checked:
     try:
-        findings = await work()
+        return _Checked(subject, await work())
     except StreamerError as error:
-        return _Checked(subject, [Finding("error", str(error))], exit_status_of(error))
-    return _Checked(subject, findings, int(any(finding.level == "error" for finding in findings)))
+        return _Checked(subject, [Finding("error", str(error), isinstance(error, ConfigError))])
 
 
 async def _check_task(deployment: Deployment, kind: Kind, name: str) -> list[Finding]:

@@ -136,5 +136,6 @@ def _describe(report: Report, log_in_sight: bool) -> str:
     if report.counts["exceptions"]:
         notes.append("See the exceptions with `streamer exceptions list`.")
     if report.state is State.STOPPED:
-        notes.append("Stopped, as told above." if log_in_sight else f"Stopped: {report.last_error}")
+        is_told = log_in_sight or any(map((report.last_error or "").endswith, report.failed_tables.values()))
+        notes.append("Stopped, as told above." if is_told else f"Stopped: {report.last_error}")
     return "\n  ".join([f"{report.kind} {report.name}: {counts}", *notes])

@@ -9,3 +9,4 @@ class Finding:
     # "needs" names a grant, topic or ACL. Only "error" makes the check fail.
     level: Literal["ok", "needs", "warning", "error"]
     text: str
+    blames_config: bool = False  # for an error, which then gives the exit status that a run would

@@ -61,10 +61,6 @@ class View:
         self.message = Message(self.schema, raw.topic, raw.key, raw.value, raw.headers) if raw else None
 
     @property
-    def has_soft_deletes(self) -> bool:
-        return self._deleted is not None
-
-    @property
     def changes_by_commit(self) -> bool:
         """Its rows cannot change merely as time passes, as they can under a view or a condition."""
         return self.relation.is_table and not self._conditions
@@ -74,15 +70,16 @@ class View:
 
     async def read(self, select: Select) -> AsyncGenerator[Rows, None]:
         """One statement's rows, masked."""
-        async with aclosing(self.source.read(self._bound(select))) as pages:
+        async with aclosing(self.source.read(self.bound(select))) as pages:
             async for page in pages:
                 for rows in self.masked(page).split(PAGE_ROWS):
                     yield rows
 
     async def first_pending(self, select: Select) -> Mark | None:
-        return await cast(ShowsPending, self.source).first_pending(self._bound(select))
+        return await cast(ShowsPending, self.source).first_pending(self.bound(select))
 
-    def _bound(self, select: Select) -> Select:
+    def bound(self, select: Select) -> Select:
+        """With a value for %%EIO_LAST_POLL%%."""
         if self.relation.is_templated and select.last_poll is None:
             return replace(select, last_poll=self._last_poll(select))
         return select

@@ -1,5 +1,6 @@
 """`increasing` and `timestamp` on the inputs that make other pollers lose or repeat rows."""
 
+import asyncio
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -8,6 +9,7 @@ import pytest
 from streamer.core.errors import ConfigError, TableError, UserError
 from streamer.databases.sqlite import source
 from streamer.detection import reader
+from streamer.runtime.polling.follower import Follower
 from tests.support.polling import Polling, short
 from tests.support.waiting import eventually
 
@@ -370,6 +372,38 @@ async def test_a_new_column_sends_the_table_anew(database, poll):
         assert await polling.arrivals(1) == ["r1"]
         await database.execute("ALTER TABLE t DROP COLUMN v; INSERT INTO t VALUES (2)")
         assert ids(await polling.arrivals(1)) == [2]
+
+
+@pytest.mark.parametrize("method", [BY_ID, {"table": "t", "detect": "diff"}], ids=["cursor", "diff"])
+async def test_no_row_is_sent_with_the_types_from_before_an_alter(postgres, poll, method, monkeypatch):
+    monkeypatch.setattr(Follower, "_has_changed_shape", lambda _: asyncio.sleep(0, False))
+    await postgres.execute("CREATE TABLE t (id int PRIMARY KEY, v int)")
+    polling = poll(postgres, **method, every="10ms")
+    async with polling.running():
+        await postgres.execute("ALTER TABLE t ALTER v TYPE text, ADD w int; INSERT INTO t VALUES (1, '7', 8)")
+        events = await eventually(polling.new_events)
+    assert [event["after"] for event in events] == [{"id": 1, "v": "7", "w": 8}]
+
+
+@pytest.mark.parametrize("wrong", [{"where": "nope > 1"}, {"detect": "flag", "value": "1", "where": "("}])
+async def test_a_wrong_condition_is_a_fault_of_the_config(database, poll, wrong):
+    await database.execute("CREATE TABLE t (id int PRIMARY KEY)")
+    with pytest.raises(ConfigError, match="condition was refused"):
+        await poll(database, **BY_ID | wrong).once()
+
+
+async def test_a_pattern_takes_no_part_of_a_search_index(sqlite, poll):
+    await sqlite.execute("CREATE TABLE t (id int PRIMARY KEY); CREATE VIRTUAL TABLE words USING fts5 (word)")
+    async with poll(sqlite, tables=["*"]).poller() as poller:
+        assert list(map(str, await poller.tables())) == ["t"]
+
+
+async def test_text_that_is_not_utf8_is_named_and_not_quoted(sqlite, poll):
+    await sqlite.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'private' || x'ff')"
+    )
+    with pytest.raises(TableError, match=r"UTF-8 column 'v'\. Mend"):
+        await poll(sqlite, **BY_ID).once()
 
 
 async def test_rows_stamped_after_the_clock_was_set_back_arrive(sqlite, poll, monkeypatch):

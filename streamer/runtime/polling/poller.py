@@ -1,18 +1,16 @@
 """A poller as the supervisor and the commands see it."""
 
-from contextlib import aclosing
-from dataclasses import replace
 from typing import Any
 
 from streamer.config.pollers import PollerSettings
-from streamer.core.errors import ConfigError, UserError
+from streamer.core.errors import ConfigError, UserError, as_config_error
 from streamer.core.findings import Finding
 from streamer.core.names import find_table
 from streamer.core.position import Position
 from streamer.detection import methods
 from streamer.detection.outgoing import dead_letter_topic
 from streamer.detection.plan import Plan
-from streamer.detection.span import Span
+from streamer.detection.trial import try_plan
 from streamer.ports.log import Log
 from streamer.ports.source import Source
 from streamer.runtime.polling.holds import heeding_holds, holding
@@ -46,7 +44,8 @@ class Poller:
         tables = await find_tables(self.name, self._settings, self._source)
         if only is None:
             return tables
-        wanted = find_table(only, [polled.table for polled in tables if polled.table])
+        with as_config_error():
+            wanted = find_table(only, [polled.table for polled in tables if polled.table])
         return [polled for polled in tables if polled.table == wanted]
 
     async def plans(self) -> list[tuple[Polled, Plan]]:
@@ -74,13 +73,13 @@ class Poller:
         for polled in tables:
             try:
                 plan = await polled.plan(self._source)
-                await _try_reading(plan)
+                await try_plan(plan)
                 if stored := positions.get(polled.address):
                     count = partitions.get(polled.topic, stored.basis.partitions)
                     refuse_other_basis(polled, basis_of(plan, count), stored.basis)
                 found += methods.findings(plan)
             except UserError as error:
-                found.append(Finding("error", f"{polled}: {error}"))
+                found.append(Finding("error", polled.told(str(error)), isinstance(error, ConfigError)))
         return found
 
     async def move(
@@ -103,18 +102,3 @@ class Poller:
                 await work.outlet.flush()
             await wake(self._log, "poller", self.name)
         return {**await self.standing(), "kept": list(map(str, kept))}
-
-
-async def _try_reading(plan: Plan) -> None:
-    """Only the server can tell whether the grants, the condition and the start value will do."""
-    view, start = plan.view, plan.settings.start
-    conditions = (*(plan.queue.taken or ()), *(plan.queue.left or ())) if plan.queue else ()
-    order = plan.queue.order if plan.queue and not plan.queue.changes else plan.order
-    async with aclosing(view.read(replace(view.select(*conditions, order=order), limit=0))) as pages:
-        await anext(pages, None)
-    if view.cursor:
-        span = Span(plan, None)
-        if not span.is_known:
-            await span.learn_spelling()
-        if start not in ("beginning", "now"):
-            span.typed(start)

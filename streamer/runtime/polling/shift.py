@@ -11,6 +11,7 @@ from streamer.config.pollers import PollerSettings
 from streamer.core.errors import ConfigError, StopError, TableError, UserError
 from streamer.detection.plan import Plan
 from streamer.detection.scratch import Scratch
+from streamer.detection.trial import try_plan
 from streamer.ports.log import Log
 from streamer.ports.source import Source
 from streamer.runtime.polling.catching_up import Requests
@@ -56,6 +57,8 @@ class Shift:
         # A mistake in the config must show before the claim, which would fence a working poller.
         tables = await find_tables(self._name, self._settings, self._source)
         plan = None if self._settings.tables else await tables[0].plan(self._source)
+        if plan:
+            await try_plan(plan)
         self._report.failed_tables.clear()
         async with claimed(self._name, self._source, log, deployment, self._count) as work:
             try:
@@ -146,7 +149,8 @@ class Shift:
     def _raise_failures(self, tables: list[Polled]) -> None:
         failed = self._report.failed_tables
         if failed:
-            raise TableError(" ".join(f"{table}: {error}" for table, error in list(failed.items())[:10]))
+            faults = [polled.told(failed[str(polled)]) for polled in tables if str(polled) in failed]
+            raise TableError(" ".join(faults[:10]))
         if not tables:
             raise ConfigError(
                 f"No table matches `tables: [{', '.join(self._settings.tables or ())}]`.",

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from xxhash import xxh32_hexdigest
 
 from streamer.config.pollers import PollerSettings
-from streamer.core.errors import ConfigError, TableError
+from streamer.core.errors import TableError, as_config_error
 from streamer.core.messages import varies
 from streamer.core.names import TableName, find_table, match_tables
 from streamer.core.position import Position
@@ -33,6 +33,10 @@ class Polled:
 
     def __str__(self) -> str:
         return str(self.table or "the query")
+
+    def told(self, fault: str) -> str:
+        """A fault's text, naming this table once."""
+        return fault if fault.startswith(f"{self} ") else f"{self}: {fault}"
 
     @property
     def has_one_topic(self) -> bool:
@@ -61,10 +65,8 @@ async def find_tables(
         return [Polled(poller, None, settings, _message_topic(settings) or topic, address + "/")]
     known = await source.tables()
     if settings.table:
-        try:
+        with as_config_error():
             table = find_table(settings.table, known)
-        except TableError as error:
-            raise ConfigError(error.cause, error.way_out) from None
         own = filtered(settings.for_table(table), filters(settings.filter, [table], strict).get(table))
         return [Polled(poller, table, own, _message_topic(own) or topic, address + "/")]
     tables = list(dict.fromkeys(_matches(settings.tables or (), known, strict)))
@@ -85,11 +87,8 @@ def _message_topic(settings: PollerSettings) -> str | None:
 def _matches(patterns: tuple[str, ...], known: list[TableName], strict: bool) -> list[TableName]:
     matches = []
     for pattern in patterns:
-        try:
+        with as_config_error() if strict else suppress(TableError):
             matches += match_tables(pattern, known)
-        except TableError as error:
-            if strict:
-                raise ConfigError(error.cause, error.way_out) from None
     return matches
 
 
