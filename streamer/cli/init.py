@@ -14,6 +14,8 @@ from streamer.config.loader import parse_config
 from streamer.config.starter import Offer, scalar, starter
 from streamer.core.errors import ConfigError, TableError, UserError
 from streamer.core.secrets import without_passwords
+from streamer.core.selection import Select
+from streamer.detection.trial import try_select
 from streamer.observe.logging import printable
 from streamer.ports.source import About
 from streamer.wiring import Deployment
@@ -75,10 +77,15 @@ async def _look(url: str, path: Path) -> tuple[About, list[Offer]]:
         about, offers = await source.about(), []
         for name in await source.tables():
             try:
-                offers.append(Offer(name, (await source.describe(name)).schema))
+                relation = await source.describe(name)
+                if name.is_view and relation.schema.key:
+                    continue  # a part of another table, such as a partition
+                if relation.schema.columns:
+                    await try_select(source, Select(relation, tuple(relation.schema.names)))
+                    offers.append(Offer(name, relation.schema))
             except TableError as error:
                 click.echo(printable(f"Left out {name}: {error}"), err=True)
-        return about, [offer for offer in offers if offer.schema.columns]
+        return about, offers
 
 
 def _choose(offers: list[Offer]) -> list[Offer]:

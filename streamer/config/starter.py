@@ -1,6 +1,7 @@
 """The text of a first config."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -63,7 +64,7 @@ def starter(offers: Sequence[Offer], source: str, target: str | None, kafka: str
     """A table with no key is written as a comment. The URLs may hold references."""
     named = list(zip(poller_names(offers), offers, strict=True))
     topics = ", ".join(scalar(name) for name, offer in named if offer.schema.key)
-    applier = ["appliers:", "  copy:", "    connection: target", f"    topics: [{topics}]"]
+    applier = ["appliers:", "  copy:", "    connection: target", f"    topics: [{topics}]", *_renames(named)]
     lines = [
         "# `streamer check` tries this file against the servers, and `streamer run` runs it.",
         "",
@@ -85,6 +86,18 @@ def starter(offers: Sequence[Offer], source: str, target: str | None, kafka: str
         *_live_if(bool(target), applier),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _renames(named: Sequence[tuple[str, Offer]]) -> list[str]:
+    """Tables of one name in several schemas would meet in the target's default schema."""
+    keyed = [(name, offer.table) for name, offer in named if offer.schema.key]
+    counts = Counter(table.name.casefold() for _, table in keyed)
+    lines = [
+        f"      {scalar(str(table))}: {{name: {scalar(name)}}}"
+        for name, table in keyed
+        if counts[table.name.casefold()] > 1 and not table.is_default
+    ]
+    return ["    tables:", *lines] if lines else []
 
 
 def _poller(name: str, offer: Offer) -> Iterator[str]:

@@ -37,6 +37,24 @@ async def test_init_writes_a_config_that_copies_every_keyed_table(project, postg
     assert await sqlite.rows('SELECT * FROM "odd: ""name"" #1"') == [("a",)]
 
 
+async def test_init_takes_each_readable_table_once(project, postgres, sqlite):
+    role = postgres.url.rpartition("/")[2]
+    await postgres.execute(f"""
+        CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF t DEFAULT;
+        CREATE SCHEMA old; CREATE TABLE old.t (id int PRIMARY KEY);
+        CREATE TABLE locked (id int PRIMARY KEY); REVOKE SELECT ON locked FROM {role};
+        INSERT INTO t VALUES (1); INSERT INTO old.t VALUES (2); ALTER ROLE {role} PASSWORD 'at@sign'
+    """)
+    url = postgres.reader_url.replace(READER_PASSWORD, "at@sign")
+
+    written = await project.run("init", url, "--target", sqlite.url, "--json")
+    assert (written.json["tables"], "Left out public.locked" in written.stderr) == (["old.t", "t"], True)
+
+    project.environment = {"SOURCE_PASSWORD": "at@sign"}
+    await project.run("run", "--once")
+    assert await sqlite.rows("SELECT * FROM t, old_t") == [(1, 2)]
+
+
 async def test_init_refuses_to_copy_a_database_onto_itself(project, sqlite):
     await sqlite.execute(SHOP)
     assert "onto itself" in (await project.run("init", sqlite.url, "--target", sqlite.url, status=2)).stderr
@@ -115,6 +133,25 @@ async def test_exit_statuses(project, sqlite, arguments, poller, status, words):
     connections = {"shop": sqlite.url, "absent": "sqlite:///absent.db"}
     project.configure(connections=connections, pollers={"orders": ORDERS | poller})
     assert words in (await project.run(*arguments, status=status)).stderr
+
+
+async def test_check_and_a_run_agree_that_a_wrong_column_is_the_config_s_fault(project, sqlite):
+    await sqlite.execute(SHOP)
+    project.configure(connections={"shop": sqlite.url}, pollers={"orders": ORDERS | {"column": "nope"}})
+    for arguments in (["check"], ["poll", "--once"]):
+        assert "not a column" in (await project.run(*arguments, status=2)).stdout
+
+
+async def test_a_poller_that_starts_during_a_migration_goes_on_after_it(project, postgres):
+    await postgres.execute(SHOP)
+    project.configure(connections={"shop": postgres.reader_url}, pollers={"orders": ORDERS})
+    migration = await postgres.begin()
+    await migration.execute("ALTER TABLE orders ALTER id TYPE bigint")
+    polling = project.start("poll", "--once")
+    waiters = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'orders'::regclass"
+    await eventually(lambda: postgres.value(waiters))
+    await migration.commit()
+    assert "poller orders: 2 events" in (await polling.finished()).stdout
 
 
 async def test_status_follows_a_service_to_its_end(each_project, postgres):

@@ -43,8 +43,10 @@ class Address:
         ):
             raise _malformed()
         options = [(name, value) for name, value in parse_qsl(parts.query) if name not in _LIBPQ_ONLY]
-        self.dsn = f"postgresql://{parts.netloc}{parts.path}?{urlencode(options)}"
-        self.location = unquote(parts.netloc.rpartition("@")[2] + parts.path)
+        # asyncpg ends the login at the first @, and would look up the rest of the password as a host.
+        login, at, hosts = parts.netloc.rpartition("@")
+        self.dsn = f"postgresql://{login.replace('@', '%40')}{at}{hosts}{parts.path}?{urlencode(options)}"
+        self.location = unquote(hosts + parts.path)
 
 
 def _malformed() -> ConfigError:
