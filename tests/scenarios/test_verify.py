@@ -351,3 +351,14 @@ async def test_rows_in_flight_are_no_differences_and_real_ones_are_mended_meanwh
         table = await copying.verify()
     assert (table.found, table.in_flight) == (0, 0)
     assert await target.rows("SELECT * FROM streamer_exceptions") == []
+
+
+async def test_a_table_with_no_key_leaves_the_others_to_be_compared(project, sqlite, new_database):
+    copying = Copying(project, sqlite, await new_database("sqlite"), {"tables": ["*"]})
+    await sqlite.execute(FIVE_ITEMS)
+    await copying.once()
+    await sqlite.execute("CREATE TABLE keyless (line text)")
+
+    items, keyless = await copying.tables()
+
+    assert (items.is_right, items.source_rows, "has no primary key" in keyless.error) == (True, 5, True)

@@ -72,7 +72,7 @@ class Verifier:
         cases = []
         for polled in tables:
             findings = all_findings[polled.address] = Findings(str(polled))
-            with _noting_faults(findings):
+            with _noting_faults(findings, is_one_of_many=bool(polled.settings.tables)):
                 pair = await self._pairing.pair(polled)
                 findings.target = str(pair.table)
                 if pair.spares_extras:
@@ -124,12 +124,12 @@ class Verifier:
 
 
 @contextmanager
-def _noting_faults(findings: Findings) -> Iterator[None]:
+def _noting_faults(findings: Findings, is_one_of_many: bool = False) -> Iterator[None]:
     try:
         yield
-    except ConfigError:
-        raise
     except (UserError, DataError) as error:
+        if isinstance(error, ConfigError) and not is_one_of_many:
+            raise
         findings.error = str(error)
     except (OSError, sqlite3.OperationalError) as error:  # the ports raise neither
         raise UserError(
