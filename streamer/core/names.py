@@ -1,7 +1,7 @@
 """How a name that a user typed finds the catalog's spelling."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
@@ -16,6 +16,7 @@ class TableName:
     name: str
     is_default: bool = True  # the name alone finds it
     is_view: bool = False
+    alias: str | None = field(default=None, compare=False)  # what else a user may call it
 
     def __str__(self) -> str:
         return f"{self.namespace}.{self.name}" if self.namespace else self.name
@@ -33,7 +34,8 @@ def match_name(wanted: str, known: Collection[str]) -> str | None:
 
 
 def find_table(wanted: str, tables: Collection[TableName]) -> TableName:
-    known = {spelling: table for table in tables for spelling in table.spellings()}
+    known = {table.alias: table for table in tables if table.alias}
+    known |= {spelling: table for table in tables for spelling in table.spellings()}
     name = match_name(wanted, known) or match_name(wanted.replace('"', ""), known)
     if name is not None:
         return known[name]

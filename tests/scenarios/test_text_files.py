@@ -11,6 +11,7 @@ from streamer.core.errors import ConfigError, TableError, UnavailableError, User
 from streamer.databases.files import source, text
 from streamer.databases.files.watch import Watch
 from tests.support.files import PolledFile
+from tests.support.polling import Polling
 from tests.support.waiting import eventually
 
 CLEAN = 'id,name,price,day\n1,Zoë,1234.50,2026-01-25\n2,"Smith, J",-0.75,2026-02-03\n'
@@ -289,3 +290,8 @@ async def test_init_check_and_a_copy_from_the_command_line(project, sqlite):
     assert "orders: diff" in (await project.run("check")).stdout
     await project.run("run", "--once")
     assert await sqlite.rows("SELECT * FROM orders ORDER BY id") == [tuple(row.values()) for row in ROWS]
+
+
+async def test_the_table_may_be_named_with_the_file_s_ending(tmp_path):
+    (tmp_path / "orders.csv").write_text(lines(1))
+    assert await Polling(tmp_path, "file://./orders.csv", table="orders.csv").ids() == ["r1"]

@@ -71,7 +71,8 @@ class FileSource:
 
     async def tables(self) -> list[TableName]:
         await self._to_the_end(self._refresh(None))
-        return [TableName(None, name) for name in self._names]
+        aliases = {self._path.stem: self._path.name}
+        return [TableName(None, name, alias=aliases.get(name)) for name in self._names]
 
     async def describe(self, table: TableName) -> Relation:
         return (await self._fresh(_Subject(table.name))).relation
