@@ -209,6 +209,8 @@ class Reader:
         window.gate = None
 
     async def revisit(self, revisit: Revisit) -> None:
+        if await self._first_pending(revisit.after, revisit.until):
+            return
         revisits = self.window.revisits
         place = revisits.index(revisit)
         select = self.between(revisit.after, revisit.until)

@@ -7,7 +7,7 @@ from itertools import count
 from streamer.core.probe import Probe
 from streamer.core.rows import Rows
 from streamer.core.schema import Column, Kind, TableSchema
-from streamer.core.selection import AnyOf, Compare, In, IsNull, Not, Relation, WrittenSince
+from streamer.core.selection import AnyOf, Compare, In, IsNull, Mark, Not, Relation, WrittenSince
 from streamer.ports.log import Topic
 from streamer.ports.source import CursorFacts
 
@@ -72,10 +72,13 @@ class World:
             ]
             is_update = self._updates and free and self.random.random() < 0.3
             key = self.random.choice(free) if is_update else next(self._ids)
-            stamp = int(writer.began // self._tick * self._tick)
+            stamp = int(self._stamp_time(writer) // self._tick * self._tick)
             if self._updates and self.random.random() < 0.05:
                 stamp = self.random.choice([None, stamp + 60, stamp + 10**6])
             writer.rows[key] = {"id": key, "stamp": stamp, "value": next(self._values), "by": writer.number}
+
+    def _stamp_time(self, writer):
+        return writer.began
 
     def _end(self):
         if self.open:
@@ -103,16 +106,39 @@ class World:
 
     async def read(self, select):
         self.move()
-        rows = [row for row in self.committed.values() if all(_holds(one, row) for one in select.conditions)]
-        rows = [row for row in rows if _is_between(row, select)]
-        rows.sort(key=lambda row: [row[name] for name in select.order], reverse=select.descending)
-        rows = rows[select.offset :][: select.limit]
+        rows = _selected(self.committed.values(), select)
         while rows:
             size = self.random.randint(1, 6)
             page, rows = rows[:size], rows[size:]
             self.now += 0.0001
             yield Rows.of(select.columns, [[row[name] for name in select.columns] for row in page])
             self.move()
+
+
+class PendingWorld(World):
+    """Like MySQL, it stamps a row as it is written, lists no transactions, and shows uncommitted rows."""
+
+    def _stamp_time(self, writer):
+        return self.now
+
+    async def cursor_facts(self, relation, order):
+        return CursorFacts(indexed=True, shows_pending=True, generated=order == ("id",))
+
+    async def probe(self, relation, order, max_age):
+        probe = await super().probe(relation, order, max_age)
+        return Probe(probe.now, probe.taken)
+
+    async def first_pending(self, select):
+        self.move()
+        rows = _selected((row for writer in self.open for row in writer.rows.values()), select)
+        return Mark(tuple(rows[0][name] for name in select.order)) if rows else None
+
+
+def _selected(rows, select):
+    rows = [row for row in rows if all(_holds(one, row) for one in select.conditions)]
+    rows = [row for row in rows if _is_between(row, select)]
+    rows.sort(key=lambda row: [row[name] for name in select.order], reverse=select.descending)
+    return rows[select.offset :][: select.limit]
 
 
 def _holds(condition, row):

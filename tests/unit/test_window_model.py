@@ -20,7 +20,7 @@ from streamer.detection.stream import Progress, Round
 from streamer.ports.log import Shelf
 from streamer.runtime.polling.opening import Workplace, open_table
 from streamer.runtime.polling.tables import Polled
-from tests.support.simulation import NAMES, TABLE, Crash, ModelLog, World
+from tests.support.simulation import NAMES, TABLE, Crash, ModelLog, PendingWorld, World
 
 SEEDS = range(int(os.environ.get("MODEL_SEEDS", 25)))
 CASES = {
@@ -32,12 +32,12 @@ CASES = {
 
 
 class Play:
-    def __init__(self, monkeypatch, case, seed):
+    def __init__(self, monkeypatch, case, seed, world):
         settings, tick = CASES[case]
         self.settings = PollerSettings.model_validate(
             {"connection": "c", "table": "t", "lookback": 2, **settings}
         )
-        self.world = World(Random(seed), tick, updates=settings["detect"] == "timestamp")
+        self.world = world(Random(seed), tick, updates=settings["detect"] == "timestamp")
         self.log = ModelLog(self.world)
         self.may_repeat = False
         self.largest_window = 0
@@ -98,18 +98,19 @@ class Play:
         return [json.loads(value)["after"] for value in self.log.values]
 
 
-async def played(monkeypatch, case, seed):
+async def played(monkeypatch, case, seed, world=World):
     with monkeypatch.context() as patch:
-        play = Play(patch, case, seed)
+        play = Play(patch, case, seed, world)
         await play.run()
     return play
 
 
 @pytest.mark.parametrize("case", CASES)
-async def test_no_row_is_lost_and_only_a_revisit_repeats_one(monkeypatch, case):
+@pytest.mark.parametrize("world", [World, PendingWorld])
+async def test_no_row_is_lost_and_only_a_revisit_repeats_one(monkeypatch, case, world):
     exact = 0
     for seed in SEEDS:
-        play = await played(monkeypatch, case, seed)
+        play = await played(monkeypatch, case, seed, world)
 
         repeats = [
             value for value, times in Counter(row["value"] for row in play.sent()).items() if times > 1
@@ -121,6 +122,10 @@ async def test_no_row_is_lost_and_only_a_revisit_repeats_one(monkeypatch, case):
         assert play.largest_window <= 30 + 6, seed
         exact += not play.may_repeat
     assert exact >= 3
+
+
+async def test_an_outgrown_tick_is_read_again_only_once_its_uncommitted_rows_are_in(monkeypatch):
+    assert (await played(monkeypatch, "coarse clock", 91, PendingWorld)).lost() == []
 
 
 async def test_what_has_settled_is_removed_from_the_log(monkeypatch):

@@ -134,20 +134,21 @@ class Connection:
             await self._send(sql, unbuffered=True)
         return list(self._driver._result.fields)
 
-    async def take(self, least_bytes: int) -> tuple[list[RawRow], bool]:
-        """The next rows, and whether they are the last."""
+    async def take(self, page_bytes: int) -> tuple[list[list[RawRow]], bool]:
+        """The next pages of about `page_bytes`, and whether they are the last."""
         result, transport = self._driver._result, self._driver._transport
         rows: list[RawRow] = []
         size = 0
         with classified():
             transport.resume_reading()
-            while size < least_bytes:
+            while size < page_bytes:
                 if (first := await result._read_rowdata_packet_unbuffered()) is None:
-                    return rows, True
+                    return [rows] if rows else [], True
                 rows += [first, *result._take_pending_rows()]
                 size += self._driver._proto.pos  # how much of the receive buffer they took
             transport.pause_reading()  # asyncmy would buffer the whole result while this page is sent
-        return rows, False
+        step = max(1, len(rows) * page_bytes * 3 // (size * 2))  # the socket may have held many pages
+        return [rows[start : start + step] for start in range(0, len(rows), step)], False
 
     @property
     def is_usable(self) -> bool:

@@ -135,14 +135,15 @@ class MysqlSource:
             async with self._pool.connection() as connection:
                 fields = await connection.start(statement.select(select))
                 while True:
-                    found, is_last = await connection.take(PAGE_BYTES)
+                    pages, is_last = await connection.take(PAGE_BYTES)
                     if is_last:
                         break
-                    yield encode.decode(found, columns, fields)
+                    while pages:
+                        yield encode.decode(pages.pop(0), columns, fields)
         except DataError as error:
             raise TableError(f"MySQL: {error.cause}.", "Check the poller's SQL and values.") from None
-        if found:  # with the connection back in the pool, since most reads have only this page
-            yield encode.decode(found, columns, fields)
+        for page in pages:  # with the connection back in the pool, since most reads have only this one
+            yield encode.decode(page, columns, fields)
 
     async def writer(self) -> MysqlWriter:
         return self._writer
