@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from base64 import b64encode
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -23,8 +23,12 @@ _ID = click.IntRange(1, 2**63 - 1)
 
 _applier_option = click.option("--applier", help="One applier's, in place of every applier's.")
 _table_option = click.option("--table", "only", help="One target table's.")
-_ids_argument = click.argument("ids", nargs=-1, type=_ID, metavar="[ID]...")
-_all_option = click.option("--all", "every", is_flag=True, help="Every open exception.")
+
+
+def _choosing(command: Callable[..., None]) -> Callable[..., None]:
+    every = click.option("--all", "every", is_flag=True, help="Every open exception.")
+    ids = click.argument("ids", nargs=-1, type=_ID, metavar="[ID]...")
+    return ids(every(_applier_option(_table_option(command))))
 
 
 @click.group()
@@ -74,10 +78,7 @@ async def show_exception(deployment: Deployment, number: int, applier: str | Non
 
 
 @exceptions.command()
-@_ids_argument
-@_all_option
-@_applier_option
-@_table_option
+@_choosing
 @reports
 @with_deployment
 async def replay(
@@ -108,10 +109,7 @@ async def replay(
 
 
 @exceptions.command()
-@_ids_argument
-@_all_option
-@_applier_option
-@_table_option
+@_choosing
 @reports
 @with_deployment
 async def discard(

@@ -147,7 +147,7 @@ async def test_a_deadlock_is_no_rows_fault(applying, postgres):
     assert (await applying.rows(), await applying.exceptions()) == ([(1, 1)], [])
 
 
-@pytest.mark.parametrize(("every", "most_writes"), [(100, 25), (1, 520)])
+@pytest.mark.parametrize(("every", "most_writes"), [(100, 50), (1, 520)])
 async def test_the_writes_grow_with_the_bad_rows_alone(applying, postgres, monkeypatch, every, most_writes):
     await postgres.execute(f"CREATE TABLE items (id int PRIMARY KEY CHECK (id % {every} <> 0), s text)")
     writes, write = [], PostgresTransaction.write

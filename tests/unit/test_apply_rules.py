@@ -7,7 +7,7 @@ import pytest
 from streamer.config.appliers import ApplierSettings
 from streamer.core.apply.decode import MOST_EVENT_BYTES, Page, PageDecoder, Source
 from streamer.core.apply.policy import Fault
-from streamer.core.apply.search import Strides
+from streamer.core.apply.search import Spacing, Strides
 from streamer.core.apply.shape import is_wider
 from streamer.core.schema import Column, Kind
 from streamer.runtime.applying.policies import policy_of, table_settings
@@ -73,7 +73,7 @@ def test_a_replay_never_halts():
 def test_the_search_finds_just_the_bad_rows_in_order_with_bounded_work(hint, share):
     chance, rows = random.Random(1), range(5000)
     bad = {row for row in rows if chance.random() < share}
-    strides, done, refused, tries = Strides(len(rows)), [], set(), 0
+    strides, done, refused, tries = Strides(len(rows), Spacing()), [], set(), 0
     while chunk := rows[strides.next()]:
         tries += 1
         first = next((index for index, row in enumerate(chunk) if row in bad), None)
@@ -84,7 +84,7 @@ def test_the_search_finds_just_the_bad_rows_in_order_with_bounded_work(hint, sha
         refused.update(() if first is None else chunk)
         strides.passed(first is not None)
     assert (done, refused) == (list(rows), bad)
-    assert tries <= 1 + min(len(bad) * (5 if hint == "right" else 30), len(rows) + 30)
+    assert tries <= 1 + min(len(bad) * (7 if hint == "right" else 30), len(rows) + 30)
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,14 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
 from streamer.core.apply.bind import Change
 from streamer.core.apply.decode import Page, Source
 from streamer.core.apply.policy import Action, Group, Policy
+from streamer.core.apply.search import Spacing
 from streamer.core.apply.table import Strictness, TargetTable
 from streamer.core.errors import StreamerError, TableError
 
@@ -19,6 +20,7 @@ class Route:
     name: str  # of the target table, for people
     policy: Policy
     table: TargetTable | None = None  # None where no change can be written
+    spacing: Spacing = field(default_factory=Spacing, compare=False)
 
 
 class Obstacle(NamedTuple):

@@ -73,14 +73,13 @@ class Mould:
     def _changes(self, places: Sequence[int], ops: list[str], events: list[Any]) -> list[Change] | None:
         if "d" not in ops:
             return self._unmoved(self._made(places, ops, self._names, list(map(_AFTER, events))), events)
-        is_delete = [op == "d" for op in ops]
-        is_write = [not flag for flag in is_delete]
-        befores = list(map(_BEFORE, compress(events, is_delete)))
-        deletes = self._made(
-            list(compress(places, is_delete)), ["d"] * len(befores), self._table.key, befores
-        )
-        writes = self._changes(
-            list(compress(places, is_write)), list(compress(ops, is_write)), list(compress(events, is_write))
+        if ops.count("d") == len(ops):
+            return self._made(places, ops, self._table.key, list(map(_BEFORE, events)))
+        deletes, writes = (
+            self._changes(
+                list(compress(places, chosen)), list(compress(ops, chosen)), list(compress(events, chosen))
+            )
+            for chosen in ([op == "d" for op in ops], [op != "d" for op in ops])
         )
         if deletes is None or writes is None:
             return None

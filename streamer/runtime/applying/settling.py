@@ -38,7 +38,7 @@ class Settling:
     async def settle(self, route: Route, changes: Sequence[Change]) -> tuple[list[Verdict], Obstacle | None]:
         """Every change before the obstacle that has no verdict, or a mending one, is written."""
         verdicts: list[Verdict] = []
-        strides = Strides(len(changes))
+        strides = Strides(len(changes), route.spacing)
         self._is_at_savepoint = False
         while chunk := changes[strides.next()]:
             free, waiting = self._sorted_out(chunk)
