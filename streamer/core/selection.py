@@ -20,6 +20,7 @@ class Relation:
     is_table: bool = True
     query: tuple[str, ...] = ()  # the SQL, cut at each %%EIO_LAST_POLL%%
     note: Finding | None = None  # what `check` should say of its source
+    enforces_key: bool = True  # False where rows may share the primary key nevertheless
 
     @property
     def is_templated(self) -> bool:

@@ -40,7 +40,7 @@ class View:
         self.cursor = cursor
         table = relation.schema
         self.sample: Value = cursor and clock.SAMPLES.get(cursor.kind)  # spells %%EIO_LAST_POLL%%
-        self.is_key_proven = bool(table.key) and set(table.key) <= set(key)
+        self.is_key_proven = bool(table.key) and relation.enforces_key and set(table.key) <= set(key)
         self._conditions = (UserSql(settings.where),) if settings.where else ()
         self._masks = {table.column(name, "mask").name: mask for name, mask in settings.mask.items()}
         self._deleted = table.column(settings.deleted, "deleted").name if settings.deleted else None

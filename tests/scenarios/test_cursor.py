@@ -392,6 +392,23 @@ async def test_a_wrong_condition_is_a_fault_of_the_config(database, poll, wrong)
         await poll(database, **BY_ID | wrong).once()
 
 
+async def test_an_inheriting_table_s_rows_are_neither_confused_nor_lost(postgres, poll, tmp_path):
+    await postgres.execute(
+        "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE heir (more int) INHERITS (t);"
+        "INSERT INTO t VALUES (1); INSERT INTO heir VALUES (1, 7)"
+    )
+    with pytest.raises(TableError, match="is the same in two rows"):
+        await poll(postgres, table="t").once()
+    with pytest.raises(ConfigError, match=r"heir inherits from .* more columns"):
+        await Polling(tmp_path, postgres.url, table="t", detect="drain").once()
+
+
+async def test_check_warns_of_row_level_security(postgres, poll):
+    await postgres.execute(f"{ORDERS} ALTER TABLE t ENABLE ROW LEVEL SECURITY")
+    findings = await poll(postgres, **BY_ID).check()
+    assert ["row-level security" in one.text for one in findings if one.level == "warning"] == [True]
+
+
 async def test_a_pattern_takes_no_part_of_a_search_index(sqlite, poll):
     await sqlite.execute("CREATE TABLE t (id int PRIMARY KEY); CREATE VIRTUAL TABLE words USING fts5 (word)")
     async with poll(sqlite, tables=["*"]).poller() as poller:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import asyncpg
 
+from streamer.core.findings import Finding
 from streamer.core.names import OWN_TABLE_PREFIX, TableName
 from streamer.core.schema import Column, Kind, TableSchema
+from streamer.core.selection import Relation
 from streamer.databases.postgres.connection import quote_name, quote_text
 
 ENGINE = "postgresql"
@@ -50,6 +52,13 @@ SELECT a.attname, a.atttypid, a.atttypmod, NOT a.attnotnull AS nullable, current
 FROM pg_attribute a
 WHERE a.attrelid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped
 ORDER BY a.attnum
+"""
+
+# A primary key does not reach the tables that inherit, whose rows a read includes.
+_RELATION = """
+SELECT relkind IN ('r', 'p') AS is_table, row_security_active(oid) AS hides_rows,
+       relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) AS has_heirs
+FROM pg_class c WHERE oid = to_regclass($1)
 """
 
 # Each type is unwrapped, through domains and arrays, down to the base type of its values.
@@ -108,6 +117,20 @@ async def table_schema(connection: asyncpg.Connection, table: TableName) -> Tabl
     key = sorted((row["key_place"], row["attname"]) for row in attributes if row["key_place"])
     database = attributes[0]["database"]
     return TableSchema(ENGINE, database, table.namespace, table.name, columns, tuple(name for _, name in key))
+
+
+async def relation_of(connection: asyncpg.Connection, table: TableName) -> Relation | None:
+    schema = await table_schema(connection, table)
+    facts = await connection.fetchrow(_RELATION, qualified(table.namespace, table.name))
+    if schema is None or facts is None:
+        return None
+    hiding = Finding(
+        "warning",
+        f"{table} has row-level security. Rows that it hides from this user are not sent, and a sweep takes "
+        "one that it comes to hide for deleted. To read them all, give the user a policy or BYPASSRLS.",
+    )
+    note = hiding if facts["hides_rows"] else None
+    return Relation(schema, facts["is_table"], note=note, enforces_key=not facts["has_heirs"])
 
 
 async def columns_of(

@@ -49,14 +49,10 @@ class PostgresSource:
 
     async def describe(self, table: TableName) -> Relation:
         async with self._pool.connection() as connection:
-            schema = await catalog.table_schema(connection, table)
-            is_table = await connection.fetchval(
-                "SELECT relkind IN ('r', 'p') FROM pg_class WHERE oid = to_regclass($1)",
-                catalog.qualified(table.namespace, table.name),
-            )
-        if schema is None:
+            relation = await catalog.relation_of(connection, table)
+        if relation is None:
             raise TableError(f"Table {table} no longer exists.", "Create it again, or change the config.")
-        return Relation(schema, is_table)
+        return relation
 
     async def describe_query(self, name: str, sql: str) -> Relation:
         pieces = split_query(sql, "postgres")

@@ -6,11 +6,11 @@ from typing import Literal
 import asyncpg
 
 from streamer.core.capture import Capture, Changes
-from streamer.core.errors import DataError, TableError, UserError
+from streamer.core.errors import ConfigError, DataError, TableError, UserError
 from streamer.core.names import TableName
 from streamer.core.queues import Acknowledgement, Write
 from streamer.core.rows import Rows
-from streamer.core.schema import Column, Kind
+from streamer.core.schema import Column, Kind, TableSchema
 from streamer.databases.postgres import catalog, triggers
 from streamer.databases.postgres.connection import Address, Pool, quote_name
 from streamer.databases.postgres.statement import PostgresStatement, array_literal
@@ -30,6 +30,12 @@ _BEGIN = (
     "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_seqscan = off"
 )
 _GENERATED = "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass($1) AND attgenerated <> ''"
+_WIDER_HEIR = """
+WITH RECURSIVE family (member) AS (
+    SELECT to_regclass($1)::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member)
+SELECT member::regclass::text FROM family JOIN pg_attribute ON attrelid = member
+WHERE member <> to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attinhcount = 0
+"""
 _WORKING_TRIGGERS = """
 SELECT count(*) FROM pg_trigger
 WHERE tgrelid = to_regclass($1) AND tgname = ANY($2::text[]) AND tgenabled IN ('O', 'A')
@@ -50,6 +56,8 @@ class PostgresWriter:
                         "server is a standby or the session is read-only.",
                         "Connect to the primary, or use `detect: auto`, which only reads.",
                     )
+                if not write.flag:
+                    await _refuse_wider_heirs(connection, write.table)
                 # Planning checks the grants and the types, and fires no trigger.
                 nothing = [None] * len(how.finders)
                 await connection.execute(f"EXPLAIN {await _writing(connection, how)}", *nothing)
@@ -113,6 +121,16 @@ class PostgresWriter:
 
     async def close(self) -> None:
         self._pool.close()
+
+
+async def _refuse_wider_heirs(connection: asyncpg.Connection, table: TableSchema) -> None:
+    name = catalog.qualified(table.namespace, table.table)
+    if heir := await connection.fetchval(_WIDER_HEIR, name):
+        raise ConfigError(
+            f"{heir} inherits from {table.qualified_name} and has more columns, whose values would be "
+            "deleted without being sent.",
+            "Give the poller the tables that hold the rows.",
+        )
 
 
 async def _acknowledge(
