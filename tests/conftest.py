@@ -133,3 +133,18 @@ def each_project(request, project):
 async def target(request, new_database):
     """Each engine that events can be applied to."""
     return await new_database(request.param)
+
+
+@pytest.fixture
+async def chained(project, postgres, monkeypatch):
+    """A remote system and a chain that loads it. In this process, `ready` is asked often."""
+    from tests.support.chains import Chained
+
+    monkeypatch.setattr("streamer.runtime.chains.phases.READY_SECONDS", 0.02)
+    return await Chained(project, postgres).create()
+
+
+@pytest.fixture
+def each_chained(each_project, chained):
+    chained.configure()  # now that the project has its log
+    return chained

@@ -112,7 +112,7 @@ def open_scripts(url: str, folder: Path) -> Scripts:
     if engine.scripts is None:
         raise ConfigError(
             f"A chain cannot run SQL on a {_scheme(url)}:// connection.",
-            "Give it a database as its `connection`, or use a `command` or a `url`.",
+            "Give it a PostgreSQL, MySQL or SQLite `connection`, or use a `command` or a `url`.",
         )
     scripts: Scripts = _load(engine, engine.scripts)(engine.locate(url, folder))
     return scripts

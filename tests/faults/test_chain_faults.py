@@ -6,25 +6,15 @@ import psutil
 import pytest
 
 from streamer.core.errors import UnavailableError
-from streamer.runtime.chains import phases, store
-from tests.support.chains import ROWS, SOURCES, Chained, in_order
+from streamer.runtime.chains import store
+from tests.support.chains import ROWS, SOURCES, in_order
 from tests.support.waiting import eventually
 
 WAIT = ("chain", "start", "nightly", "--wait")
 
 
-@pytest.fixture(autouse=True)
-def ask_often(monkeypatch):
-    monkeypatch.setattr(phases, "READY_SECONDS", 0.02)
-
-
-@pytest.fixture
-async def chained(project, postgres):
-    return await Chained(project, postgres).create()
-
-
-async def test_a_kill_in_every_phase_keeps_the_order_the_ids_and_the_data_whole(each_project, postgres):
-    chained, project = await Chained(each_project, postgres).create(), each_project
+async def test_a_kill_in_every_phase_keeps_the_order_the_ids_and_the_data_whole(each_chained, postgres):
+    chained, project = each_chained, each_chained.project
 
     async def killed(at, nth=1):
         await project.run_until_killed(*WAIT, at=at, nth=nth)
@@ -66,9 +56,9 @@ async def test_a_kill_in_every_phase_keeps_the_order_the_ids_and_the_data_whole(
     assert [source for source, _ in await chained.ids()] == list(SOURCES)
 
 
-async def test_one_of_two_replicas_drives_and_the_other_takes_over_from_a_kill(each_project, postgres):
-    chained = await Chained(each_project, postgres).create()
-    replicas = [each_project.start("run") for _ in range(2)]
+async def test_one_of_two_replicas_drives_and_the_other_takes_over_from_a_kill(each_chained):
+    chained = each_chained
+    replicas = [chained.project.start("run") for _ in range(2)]
     await eventually(lambda: any("standing_by" in one.stderr for one in replicas))
     await chained.do("start")
     await chained.deliver("DS1")

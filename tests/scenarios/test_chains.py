@@ -10,29 +10,13 @@ import pytest
 from streamer import api
 from streamer.core.apply.kept import Search, Status
 from streamer.core.errors import ConfigError, UserError
-from streamer.runtime.chains import phases
 from streamer.wiring import Deployment
 from tests.servers.base import free_port
-from tests.support.chains import ROWS, Chained, in_order
+from tests.support.chains import ROWS, in_order
 from tests.support.receiver import receiving
 from tests.support.waiting import eventually
 
 ONE = ["DS1"]
-
-
-@pytest.fixture(autouse=True)
-def ask_often(monkeypatch):
-    monkeypatch.setattr(phases, "READY_SECONDS", 0.02)
-
-
-@pytest.fixture
-async def chained(project, postgres):
-    return await Chained(project, postgres).create()
-
-
-@pytest.fixture
-async def each_chained(each_project, postgres):
-    return await Chained(each_project, postgres).create()
 
 
 async def halts(chained, complaint, command="start", beside=None, **options):
