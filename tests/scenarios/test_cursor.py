@@ -10,17 +10,12 @@ from streamer.core.errors import ConfigError, TableError, UserError
 from streamer.databases.sqlite import source
 from streamer.detection import reader
 from streamer.runtime.polling.follower import Follower
+from tests.support.cursors import BY_ID, BY_TIME, CURSORS, QUERY
 from tests.support.polling import Polling, short
 from tests.support.waiting import eventually
 
 ORDERS = "CREATE TABLE t (id serial PRIMARY KEY, at timestamptz DEFAULT now(), v text);"
 INSERT = "INSERT INTO t DEFAULT VALUES"
-BY_ID = {"table": "t", "detect": "increasing", "column": "id"}
-BY_TIME = {"table": "t", "detect": "timestamp", "column": "at"}
-QUERY = {"query": "SELECT * FROM t WHERE at > '%%EIO_LAST_POLL%%'", "key": ["id"], "column": "at"}
-CURSORS = pytest.mark.parametrize(
-    "cursor", [BY_ID, BY_TIME, {**QUERY, "detect": "timestamp"}], ids=["id", "time", "query"]
-)
 
 
 @pytest.fixture

@@ -7,8 +7,13 @@ import struct
 import pytest
 
 from streamer.core.errors import ConfigError, TableError
+from streamer.core.names import TableName
+from streamer.core.selection import Select
 from streamer.databases.mysql import pending, source
+from streamer.databases.registry import open_source
 from streamer.detection import reader
+from tests.support.cursors import BY_ID, BY_TIME, CURSORS
+from tests.support.logs import closing
 from tests.support.mysql_types import EVERY_TYPE, EVERY_VALUE, EXPECTED
 from tests.support.polling import Polling
 from tests.support.queues import install
@@ -18,12 +23,6 @@ ORDERS = (
     "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, at timestamp(6) DEFAULT now(6), v text, KEY (at));"
 )
 INSERT = "INSERT INTO t () VALUES ()"
-BY_ID = {"table": "t", "detect": "increasing", "column": "id"}
-BY_TIME = {"table": "t", "detect": "timestamp", "column": "at"}
-QUERY = {"query": "SELECT * FROM t WHERE at > '%%EIO_LAST_POLL%%'", "key": ["id"], "column": "at"}
-CURSORS = pytest.mark.parametrize(
-    "cursor", [BY_ID, BY_TIME, {**QUERY, "detect": "timestamp"}], ids=["id", "time", "query"]
-)
 
 
 @pytest.fixture
@@ -205,3 +204,17 @@ async def test_a_queue_that_could_lose_rows_is_refused(mysql, tmp_path, table, d
 
     with pytest.raises((TableError, ConfigError), match=reason):
         await Polling(tmp_path, mysql.url, table="t", detect=detect, key="id").once()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("varchar(3)", "varchar(4)"), ("int", "bigint"), ("decimal(5,1)", "decimal(6,2)"), ("int", "text")],
+)
+async def test_no_row_is_read_under_a_type_that_its_column_has_outgrown(mysql, tmp_path, old, new):
+    await mysql.execute(f"CREATE TABLE t (v {old}); INSERT INTO t VALUES (1)")
+    async with closing(open_source(mysql.reader_url, tmp_path)) as opened:
+        select = Select(await opened.describe(TableName(None, "t")), ("v",))
+        assert [len(rows) async for rows in opened.read(select)] == [1]
+        await mysql.execute(f"ALTER TABLE t MODIFY v {new}")
+        with pytest.raises(TableError, match="changed its type"):
+            await anext(opened.read(select))

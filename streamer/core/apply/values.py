@@ -25,6 +25,7 @@ _NOT_FINITE = frozenset({"NaN", "Infinity", "-Infinity"})
 _LABELLED_INFINITIES = [{label: word} for label in ("real", "text") for word in ("Infinity", "-Infinity")]
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})?", re.ASCII)
 _CLOCK = re.compile(r"(\d\d?:\d\d(?::\d\d)?)(?:\.(\d*?)0*(?!\d))? ?(?:Z|[+-](\d[\d:]*))?")
+_AS_INTEGERS = {False: 0, True: 1}
 _JSON = msgspec.json.Encoder(decimal_format="number")
 
 
@@ -36,6 +37,8 @@ def fit_column(
     is_alike = sent is not None and (sent.kind, sent.native) == (column.kind, column.native)
     if (column.nullable or _NULL not in types) and _all_fit(values, types - {_NULL}, column, sent, is_typed):
         return values, {}
+    if is_typed and column.kind is Kind.INTEGER and types <= {bool, _NULL if column.nullable else bool}:
+        return list(map(_AS_INTEGERS.get, values)), {}
     fit = partial(_typed if is_typed else _untyped, column=column, is_alike=is_alike)
     is_binary = (sent or column).kind is Kind.BYTES and (column.kind is Kind.BYTES or not is_typed)
     fitted, refusals = [], {}
@@ -91,7 +94,25 @@ def _all_fit(
     if not is_typed:
         return types <= {bool}
     is_alike = sent is not None and (sent.kind, sent.native) == (kind, column.native)
+    if not is_alike and types == {str} and (usual := _usual_spelling(column)):
+        present = [value for value in values if value is not None]
+        lines = "\n".join(present) + "\n"
+        return lines.count("\n") == len(present) and bool(re.fullmatch(f"(?:{usual}\n)*+", lines, re.ASCII))
     return is_alike or (kind is Kind.BOOLEAN and types == {bool})
+
+
+def _usual_spelling(column: Column) -> str | None:
+    """A pattern of values that the column holds with every digit, whichever engine sent them."""
+
+    def fraction(digits: int) -> str:
+        return rf"(?:\.\d{{1,{digits}}})?" if digits else ""
+
+    size, scale = column.size or 0, column.scale
+    if column.kind is Kind.DECIMAL and scale is not None and 0 <= scale < size:
+        return rf"-?\d{{1,{size - scale}}}{fraction(scale)}"
+    if column.kind in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+        return rf"\d{{4}}-\d\d-\d\d[T ]\d\d:\d\d:\d\d{fraction(fraction_digits(column))}Z?"
+    return r"\d{4}-\d\d-\d\d" if column.kind is Kind.DATE else None
 
 
 def _fit(value: Any, column: Column, is_binary: bool, is_typed: bool, fit: Callable[[Any], Any]) -> Any:

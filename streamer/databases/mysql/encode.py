@@ -4,15 +4,19 @@ from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 from asyncmy.constants import FIELD_TYPE
 
+from streamer.core.apply.shape import is_wider
 from streamer.core.errors import TableError
 from streamer.core.rows import BARE, QUOTED, Cells, Rows
 from streamer.core.schema import Column, Kind
+from streamer.databases.mysql.catalog import column_of_field
 from streamer.databases.mysql.connection import BINARY, INTEGERS, RawRow
 from streamer.databases.sql.numbers import shortest_single
 
 _PLAIN = bytes(range(0x20, 0x80)).translate(None, b'"\\')
+_SIZED = (Kind.INTEGER, Kind.DECIMAL, Kind.TEXT, Kind.DATE, Kind.TIME, Kind.TIMESTAMP)
 _BOOLEANS = {b"0": b"false", b"1": b"true", None: b"null"}
 _NUMBERS = INTEGERS | {FIELD_TYPE.NEWDECIMAL, FIELD_TYPE.DOUBLE}
 
@@ -33,7 +37,7 @@ def decode(found: Sequence[RawRow], columns: Sequence[Column], fields: Sequence[
     cells, size = {}, 0
     for column, field, items in zip(columns, fields, zip(*found, strict=True), strict=True):
         if _has_changed(column, field):
-            raise TableError(f"Column {column.name!r} has changed its type.", "Start the poller again.")
+            raise _changed(column)
         joined, has_nulls = _joined(items)
         size += len(joined)
         cells[column.name] = _cells(column, items, joined, has_nulls)
@@ -46,6 +50,22 @@ def _joined(items: Sequence[Any]) -> tuple[bytes, bool]:
         return b"\t".join(items), False
     except TypeError:
         return b"".join(filter(None, items)), True
+
+
+def refuse_grown(columns: Sequence[Column], fields: Sequence[Any]) -> None:
+    """A table's rows must not go out under narrower types than they now have, or a target refuses them."""
+    for column, field in zip(columns, fields, strict=True):
+        if column.kind not in _SIZED or output(column, "") or "COMPRESSED" in column.native:
+            continue  # the result's type is not the column's own
+        now = column_of_field(field)
+        if now.kind is Kind.TEXT and field.type_code in (FIELD_TYPE.STRING, FIELD_TYPE.VAR_STRING):
+            now = msgspec.structs.replace(now, size=field.length // 4)
+        if is_wider(now, column):
+            raise _changed(column)
+
+
+def _changed(column: Column) -> TableError:
+    return TableError(f"Column {column.name!r} has changed its type.", "Start the poller again.")
 
 
 def _has_changed(column: Column, field: Any) -> bool:

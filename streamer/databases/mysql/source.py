@@ -134,6 +134,8 @@ class MysqlSource:
         try:
             async with self._pool.connection() as connection:
                 fields = await connection.start(statement.select(select))
+                if select.relation.is_table:
+                    encode.refuse_grown(columns, fields)
                 while True:
                     pages, is_last = await connection.take(PAGE_BYTES)
                     if is_last:

@@ -14,11 +14,12 @@ import msgspec
 from streamer.core.apply.table import Values
 from streamer.core.clock import parse_time
 from streamer.core.errors import ConfigError, DataError
-from streamer.core.schema import Column, Kind
+from streamer.core.schema import TIME_KINDS, Column, Kind
 from streamer.databases.mysql.catalog import base_type, labels
 from streamer.databases.sql.numbers import number_literal
 
 _ENCODER = msgspec.json.Encoder()
+_TIMES = TIME_KINDS | {Kind.TIME}
 _NULL = type(None)
 _UNKNOWN_ESCAPE = re.compile(rb"\\[uf]")
 _ESCAPE = re.compile(rb"\\(?:u00(..)|(f)|.)")
@@ -53,6 +54,8 @@ def spelled(rows: Sequence[Values], columns: Sequence[Column], key: Sequence[str
 
 
 def _column(values: Sequence[Any], column: Column, is_key: bool) -> Sequence[Any]:
+    if column.kind in _TIMES and isinstance(values[0], str) and values[0].endswith("Z"):
+        values = [value.removesuffix("Z") if isinstance(value, str) else value for value in values]
     if _are_ready(values, column, is_key):
         return values
     spell, mended = _speller(column), []
@@ -79,7 +82,7 @@ def _are_ready(values: Sequence[Any], column: Column, is_key: bool) -> bool:
         return types <= {float} and column.native == "double"
     if not types <= {str} or base_type(column.native) in ("enum", "set"):
         return False
-    if kind in (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+    if kind in _TIMES:
         present = list(filter(None, values))
         joined = "".join(present)
         hyphens = 0 if kind is Kind.TIME else 2 * len(present)
@@ -96,7 +99,7 @@ def _speller(column: Column) -> Callable[[Any], Any]:
         return lambda value: _bytes(value, int(declared[1]) if declared and base == "binary" else None)
     if column.kind in (Kind.INTEGER, Kind.BOOLEAN, Kind.DECIMAL, Kind.FLOAT):
         return lambda value: _number(value, column, int(declared[2]) if declared and declared[2] else None)
-    if column.kind in (Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+    if column.kind in _TIMES:
         return lambda value: _zoneless(_text(value))
     return _text
 
