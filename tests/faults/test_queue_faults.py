@@ -185,6 +185,7 @@ async def test_kills_at_each_stage_of_a_backlog_repeat_nothing(postgres, each_pr
 async def test_a_row_of_two_megabytes_stays_out_of_kafka_and_in_the_source(postgres, kafka_project, tmp_path):
     project = kafka_project
     polling = await queue(postgres, tmp_path, "drain")
+    await postgres.execute("ALTER TABLE jobs ALTER state TYPE text")
     await postgres.execute("UPDATE jobs SET state = repeat('x', 2000000) WHERE id = 2")
     pollers = {"p": {"connection": "shop", "topic": project.name, **polling.settings}}
     project.configure(connections={"shop": postgres.url}, pollers=pollers)
