@@ -40,6 +40,8 @@ def main() -> None:
     if sys.argv[1:] in (["--help"], ["-h"]):
         print(HELP)
         return
-    from streamer.cli.root import root
-
+    try:
+        from streamer.cli.root import root
+    except KeyboardInterrupt:  # from here on, click ends an interrupted command quietly
+        sys.exit(130)
     root(prog_name="streamer")

@@ -34,6 +34,9 @@ class Cells:
     def json(self) -> Sequence[bytes]:
         return self.items if self.pattern == BARE else list(map(self.pattern.__mod__, self.items))
 
+    def has_null(self) -> bool:
+        return self.pattern == BARE and b"null" in self.items
+
     def values(self) -> list[Value]:
         values: list[Value] = msgspec.json.decode(b"[%b]" % b",".join(self.json()))
         return values

@@ -105,7 +105,7 @@ class View:
     def pages(self, select: Select, *, indexed: bool, most: int | None = None) -> AsyncGenerator[Rows, None]:
         """All rows of an ordered read, or the first `most`. The next pages are read while one is sent."""
         pages = self._keyset_pages(select, indexed and self.is_key_proven, most)
-        return read_ahead(pages if self.is_key_proven else self._checked(pages, select.order))
+        return read_ahead(self._checked(pages, select.order))
 
     async def _keyset_pages(
         self, select: Select, stepwise: bool, most: int | None
@@ -131,12 +131,14 @@ class View:
         previous = b""
         async with aclosing(pages):
             async for rows in pages:
-                places = rows.only(order).objects()
-                if any(map(eq, places, [previous, *places])):
-                    raise self._bad_key("is the same in two rows")
-                if any(b"null" in rows.columns[name].json() for name in self.schema.key):
+                # SQLite allows NULL even in a primary key.
+                if any(rows.columns[name].has_null() for name in self.schema.key):
                     raise self._bad_key("is NULL in a row")
-                previous = places[-1]
+                if not self.is_key_proven:
+                    places = rows.only(order).objects()
+                    if any(map(eq, places, [previous, *places])):
+                        raise self._bad_key("is the same in two rows")
+                    previous = places[-1]
                 yield rows
 
     def _bad_key(self, fault: str) -> TableError:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamer.core.errors import UnavailableError
+from streamer.core.errors import TableError, UnavailableError
 from streamer.detection import compare, memory
 from streamer.detection.scratch import Scratch
 from streamer.detection.view import View
@@ -107,6 +107,18 @@ async def test_a_key_that_changes_only_its_case_ends_up_present(sqlite, tmp_path
     await sqlite.execute("UPDATE t SET id = 'A'")
 
     assert (await polling.ids())[-2:] == ["da", "rA"]
+
+
+async def test_a_null_in_a_sqlite_primary_key_is_named(sqlite, tmp_path):
+    await sqlite.execute(
+        "CREATE TABLE t (id text PRIMARY KEY); INSERT INTO t VALUES (NULL), (NULL), ('null')"
+    )
+    polling = Polling(tmp_path, sqlite.url, table="t")
+    with pytest.raises(TableError, match="is NULL in a row"):
+        await polling.once()
+
+    await sqlite.execute("DELETE FROM t WHERE id IS NULL")
+    assert await polling.ids() == ["rnull"]
 
 
 KEYS = st.tuples(st.integers(0, 3), st.sampled_from(["", "a", 'é"\\', "a\n"]))

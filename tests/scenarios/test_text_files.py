@@ -11,7 +11,7 @@ from streamer.core.errors import ConfigError, TableError, UnavailableError, User
 from streamer.databases.files import source, text
 from streamer.databases.files.watch import Watch
 from tests.support.files import PolledFile
-from tests.support.polling import Polling
+from tests.support.polling import Polling, plans
 from tests.support.waiting import eventually
 
 CLEAN = 'id,name,price,day\n1,Zoë,1234.50,2026-01-25\n2,"Smith, J",-0.75,2026-02-03\n'
@@ -252,12 +252,12 @@ async def test_a_log_that_stays_open_gives_its_whole_lines(file):
 
 async def test_a_mistake_saved_while_running_is_retried_and_not_fatal(file):
     async with file.save(lines(1)).poller() as poller:
-        await poller.plans()
+        await plans(poller)
         file.save(lines(1, 1))
         with pytest.raises(UnavailableError, match="same in rows 2 and 3"):
-            await poller.plans()
+            await plans(poller)
         file.save(lines(1, 2))
-        assert await poller.plans()
+        assert await plans(poller)
 
 
 async def test_an_unchanged_file_is_loaded_once(file, monkeypatch):

@@ -3,7 +3,7 @@
 import pytest
 
 from streamer.core.errors import TableError, UserError
-from tests.support.polling import Polling, short
+from tests.support.polling import Polling, plans, short
 from tests.support.queues import ids_in, install, limit_records, records
 
 
@@ -17,7 +17,7 @@ async def polling(database, tmp_path):
 
 async def change_table(polling):
     async with polling.poller() as poller:
-        [(_, plan)] = await poller.plans()
+        [plan] = await plans(poller)
     return plan.queue.capture.name
 
 

@@ -92,5 +92,9 @@ class Polling:
         return [value and json.loads(value) for value in values]
 
 
+async def plans(poller):
+    return [await polled.plan(poller._source) for polled in await poller.tables()]
+
+
 def short(events):
     return [f"{event['op']}{(event['after'] or event['before'])['id']}" for event in events if event]

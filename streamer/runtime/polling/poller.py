@@ -9,7 +9,6 @@ from streamer.core.names import find_table
 from streamer.core.position import Position
 from streamer.detection import methods
 from streamer.detection.outgoing import dead_letter_topic
-from streamer.detection.plan import Plan
 from streamer.detection.trial import try_plan
 from streamer.ports.log import Log
 from streamer.ports.source import Source
@@ -47,9 +46,6 @@ class Poller:
         with as_config_error():
             wanted = find_table(only, [polled.table for polled in tables if polled.table])
         return [polled for polled in tables if polled.table == wanted]
-
-    async def plans(self) -> list[tuple[Polled, Plan]]:
-        return [(polled, await polled.plan(self._source)) for polled in await self.tables()]
 
     async def topics(self) -> list[str]:
         """Those that it may write to."""
