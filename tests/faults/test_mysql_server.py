@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from streamer.core.errors import ConfigError, UnavailableError, UserError
+from streamer.core.names import TableName
 from streamer.databases.registry import open_source, open_target
 from tests.servers.base import HOST, free_port, program
 from tests.servers.mariadb import MariaDB
@@ -15,6 +16,7 @@ from tests.support.applying import Applying
 from tests.support.logs import closing
 from tests.support.mysql_types import EVERY_TYPE, EVERY_VALUE, EXPECTED
 from tests.support.polling import Polling
+from tests.support.waiting import eventually
 
 SECRET = "s3cr3t"
 
@@ -53,6 +55,7 @@ async def test_a_server_with_tls_and_odd_defaults(new_database, tmp_path):
         await source.execute("ALTER DATABASE CHARACTER SET utf8mb4")
         await values_are_copied_exactly(source, target, tmp_path)
         await a_local_clock_is_followed(source, tmp_path / "clock")
+        await quiet_is_known_and_ends_with_a_commit(source, tmp_path)
         await tls_is_checked(source, server)
 
         await source.execute("SET GLOBAL read_only = 1")
@@ -91,6 +94,22 @@ async def a_local_clock_is_followed(source, folder):
             await source.execute(f"INSERT INTO by_{kind} (id) VALUES ({id})")
             assert [await polling.ids() for _ in range(2)] == [[f"r{id}"], []]
         assert (await polling.standing())["last_value"] is not None
+
+
+async def quiet_is_known_and_ends_with_a_commit(database, folder):
+    await database.execute("CREATE TABLE unlogged (id int) ENGINE = MyISAM")
+    slow = await database.begin()
+    await slow.execute("INSERT INTO t (id) VALUES (9)")
+    async with closing(open_source(database.reader_url, folder)) as source:
+        table, unlogged = [await source.describe(TableName(None, name)) for name in ("t", "unlogged")]
+
+        async def commits(relation=table):
+            return (await source.probe(relation, (), 0)).commits
+
+        quiet = await eventually(commits)
+        assert await commits(unlogged) is None
+        await slow.commit()
+        assert await commits() != quiet
 
 
 async def tls_is_checked(source, server):

@@ -1,6 +1,7 @@
 """Blocking connections, each on a thread of its own, and what their errors mean."""
 
 import asyncio
+import logging
 import re
 import threading
 import warnings
@@ -30,6 +31,8 @@ _ODBC_PASSWORD = re.compile(r"(?i)\b(?:pwd|password)=(\{.*?\}|[^;]+)")
 
 # A column of a type that it does not know is read all the same.
 warnings.filterwarnings("ignore", "Did not recognize type|Unknown type", exc.SAWarning)
+# It logs a traceback for each broken connection that it closes, and we report those ourselves.
+logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
 
 
 class Database:

@@ -1,6 +1,7 @@
 """MySQL or MariaDB as a source."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncGenerator
 from dataclasses import replace
@@ -13,6 +14,7 @@ from streamer.core.schema import Column, TableSchema
 from streamer.core.selection import Mark, Relation, Select, repeated_columns
 from streamer.core.template import split_query
 from streamer.databases.mysql import catalog, encode
+from streamer.databases.mysql.activity import Activity
 from streamer.databases.mysql.address import Address
 from streamer.databases.mysql.connection import UTC_OFFSET, Connection, Pool, quote_name
 from streamer.databases.mysql.pending import Pending
@@ -39,7 +41,9 @@ class MysqlSource:
         self._writer = MysqlWriter(self._address)
         self._probing = asyncio.Lock()
         self._probe: Probe | None = None
-        self._counters_due: dict[tuple[str, str], float] = {}
+        self._counters: dict[tuple[str, str], tuple[float, str | None]] = {}  # when due, and last `commits`
+        self._activity = Activity()
+        self._logged: set[str] = set()  # the tables whose writes it sees
         self._role = (0.0, False)
 
     async def about(self) -> About:
@@ -55,6 +59,7 @@ class MysqlSource:
             found = await catalog.read_table(connection, table)
         if found is None:
             raise TableError(f"Table {table} no longer exists.", "Create it again, or change the config.")
+        (self._logged.add if found.storage == "InnoDB" else self._logged.discard)(table.name)
         return found
 
     async def describe(self, table: TableName) -> Relation:
@@ -83,7 +88,7 @@ class MysqlSource:
         if table.storage not in _SHOWS_PENDING:
             facts = replace(facts, unfenced=f"its storage engine, {table.storage}, shows no uncommitted rows")
         if cursor in table.details and table.details[cursor].is_counter:
-            self._counters_due.setdefault((name, cursor), 0)
+            self._counters.setdefault((name, cursor), (0, None))
             facts = replace(facts, generated=True)
         if any(index.is_ordered and index.columns[0] == cursor for index in table.indexes.values()):
             return replace(facts, indexed=True)
@@ -107,19 +112,25 @@ class MysqlSource:
                 async with self._pool.connection() as connection:
                     taken = time.monotonic()
                     [(now, offset)] = await connection.fetch(f"SELECT UNIX_TIMESTAMP(NOW(6)), {UTC_OFFSET}")
-                self._probe = Probe(float(now), taken, offset)
+                    commits = await self._activity.commits(connection)
+                self._probe = Probe(float(now), taken, offset, commits=commits)
             probe = self._probe
+        if relation.schema.table not in self._logged:
+            probe = replace(probe, commits=None)
         if relation.is_table and order:
-            return replace(probe, next_value=await self._next_value(relation.schema.table, order[0]))
+            return replace(
+                probe, next_value=await self._next_value((relation.schema.table, order[0]), probe.commits)
+            )
         return probe
 
-    async def _next_value(self, table: str, column: str) -> int | None:
+    async def _next_value(self, counter: tuple[str, str], commits: str | None) -> int | None:
         """Only now and then, since it would double the cost of a quiet table."""
-        if time.monotonic() < self._counters_due.get((table, column), float("inf")):
+        due, seen = self._counters.get(counter, (math.inf, None))
+        if time.monotonic() < due or (commits and commits == seen):
             return None
-        self._counters_due[table, column] = time.monotonic() + _COUNTER_SECONDS
+        self._counters[counter] = (time.monotonic() + _COUNTER_SECONDS, commits)
         async with self._pool.connection() as connection:
-            where = catalog.naming(TableName(None, table))
+            where = catalog.naming(TableName(None, counter[0]))
             found = await connection.fetch(
                 f"SELECT auto_increment FROM information_schema.tables WHERE {where}"
             )

@@ -101,7 +101,7 @@ class Follower:
         assert self.open
         if not self._describing.is_due():
             return False
-        commits = (await self.open.stream.probe(_OLDEST_PROBE)).commits
+        commits = (await self._work.source.probe(self.open.plan.relation, (), _OLDEST_PROBE)).commits
         if not self._describing.is_due(commits):
             return False
         has_changed = await self._redescribe()
