@@ -46,16 +46,16 @@ class Transaction(Protocol):
     async def find(self, search: Search) -> list[Kept]: ...
 
     async def kept_keys(self, status: Status, topic: str, limit: int) -> list[str]:
-        """The row keys of a topic's parked events or open exceptions, `limit` at most."""
+        """The row keys, old ones too, of at most `limit` of a topic's parked events or open exceptions."""
 
     async def first_parked(self, stream: str, row_keys: Sequence[str]) -> dict[str, int]:
-        """Those of the keys that have parked events, each with the lowest id."""
+        """Those of the keys that parked events have or move from, each with the lowest id."""
 
     async def census(self) -> Mapping[tuple[Status, Partition], int]:
         """How many events are parked, and how many exceptions are open."""
 
     async def revise(self, exceptions: Sequence[Kept]) -> None:
-        """Store their status, fault, message and overwritten columns."""
+        """Store their status, fault, message, and what later changes have superseded."""
 
     async def clear(self, stream: str) -> None:
         """The table was emptied: supersede its open exceptions, and drop its parked events."""

@@ -50,7 +50,7 @@ def random_records(chance, keys, is_tidy):
         "at": chance.choices(["2026-01-01", "2026-02-30"], [20, 1])[0],
     }
     row = {"id": id} | {name: value for name, value in values.items() if is_tidy or chance.random() < 0.8}
-    op = chance.choices(["r", "c", "u", "d", "move", "tombstone"], [3, 3, 4, 2, 0.3, 0.3])[0]
+    op = chance.choices(["r", "c", "u", "d", "move", "tombstone"], [3, 3, 4, 2, 1, 0.3])[0]
     source = {"schema_id": f"test:{SENT.digest()}"} if is_tidy else {}
     if op == "tombstone":
         return [tombstone(id)]
@@ -90,7 +90,10 @@ async def outcome(applying, name, shape):
     tallies = f"SELECT conflicts, data_errors, halted IS NULL FROM streamer_tables WHERE applier = '{name}'"
     return {
         "rows": await applying.rows(name),
-        "exceptions": [(one.offset, one.fault, one.status, one.overwritten) for one in await applying.kept()],
+        "exceptions": [
+            (one.offset, one.fault, one.status, one.row_keys, one.overwritten, one.superseded_half)
+            for one in await applying.kept()
+        ],
         "counts": +applier.report.counts,
         "tallies": sorted(await target.rows(tallies)),
         "offsets": offsets,

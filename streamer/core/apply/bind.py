@@ -29,7 +29,11 @@ class Change(msgspec.Struct, gc=False):
     names: tuple[str, ...] = ()  # the key's columns first
     values: Values = ()
     error: DataError | None = None  # why a REFUSED change cannot be written
-    old_key: str = ""  # of a MOVE, whose values end with the old key's
+    old_key: str = ""  # of a MOVE, whose values end with the old key's, or of one that was REFUSED
+
+    @property
+    def keys(self) -> set[str]:
+        return {self.key, self.old_key} - {""}
 
 
 def refusal(place: int, error: DataError, key: str = "", names: tuple[str, ...] = ()) -> Change:
@@ -182,7 +186,7 @@ class Binder:
         suspects = [
             (event.before, change)
             for event, change in zip(events, changes, strict=True)
-            if change.op == "u" and event.before and _differ(event.before, event.after or {}, self.table.key)
+            if event.op == "u" and event.before and _differ(event.before, event.after or {}, self.table.key)
         ]
         if not suspects:
             return
@@ -190,7 +194,9 @@ class Binder:
             suspects, self._keys_in([before for before, _ in suspects]), strict=True
         ):
             if text and text != change.key:
-                change.op, change.old_key, change.values = MOVE, text, change.values + values
+                change.old_key = text
+                if change.op != REFUSED:
+                    change.op, change.values = MOVE, change.values + values
 
 
 def _differ(before: Row, after: Row, key: tuple[str, ...]) -> bool:

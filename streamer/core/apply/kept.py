@@ -12,7 +12,7 @@ import msgspec
 import xxhash
 
 from streamer.core.apply.bind import Change
-from streamer.core.apply.decode import DELETES, Page, PageDecoder, Source, Stretch
+from streamer.core.apply.decode import DELETES, TOMBSTONE, Event, Page, PageDecoder, Source, Stretch
 from streamer.core.names import match_name
 from streamer.core.records import Headers, Partition
 
@@ -25,6 +25,13 @@ class Status(StrEnum):
     SUPERSEDED = "superseded"
     REPLAYED = "replayed"
     DISCARDED = "discarded"
+
+
+class Half(StrEnum):
+    """An update that changes the key does two things, and later changes may supersede either alone."""
+
+    LEAVING = "leaving"  # the old key
+    ARRIVING = "arriving"  # at the new one
 
 
 @dataclass(slots=True)
@@ -46,6 +53,12 @@ class Kept:
     message: str
     id: int = 0  # given when it is stored; later ones are higher
     overwritten: tuple[str, ...] = ()  # the columns, key aside, that later changes have written
+    old_key: str = ""  # `Change.old_key`
+    superseded_half: Half | None = None
+
+    @property
+    def row_keys(self) -> tuple[str, ...]:
+        return (self.row_key, self.old_key) if self.old_key else (self.row_key,)
 
 
 @dataclass(frozen=True)
@@ -61,7 +74,7 @@ class Search:
     ids: Sequence[int] = ()
     partition: Partition | None = None
     stream: str = ""
-    row_keys: Sequence[str] = ()
+    row_keys: Sequence[str] = ()  # any of `Kept.row_keys`
     after_id: int = 0
     limit: int | None = None
     with_events: bool = True  # False leaves out the raw key and value, which may be large
@@ -92,16 +105,23 @@ def reread(kept: Sequence[Kept]) -> tuple[Page, list[Stretch]]:
 
 
 def still_due(stretch: Stretch, kept: Sequence[Kept]) -> Stretch:
-    """Reread exceptions, without the fields that later changes have written."""
-    events = []
-    for place, event in zip(stretch.places, stretch.events, strict=True):
-        if (overwritten := kept[place].overwritten) and event.after:
-            after = {
-                field: value for field, value in event.after.items() if not match_name(field, overwritten)
-            }
-            event = msgspec.structs.replace(event, after=after)
-        events.append(event)
+    """Reread exceptions, without what later changes have superseded."""
+    pairs = zip(stretch.places, stretch.events, strict=True)
+    events = [_rest_of(event, kept[place]) for place, event in pairs]
     return Stretch(stretch.source, stretch.schema, stretch.places, events)
+
+
+def _rest_of(event: Event, exception: Kept) -> Event:
+    if not event.after:
+        return event
+    if exception.superseded_half is Half.ARRIVING:
+        return msgspec.structs.replace(event, op=TOMBSTONE, after=None)
+    overwritten = exception.overwritten
+    after = {field: value for field, value in event.after.items() if not match_name(field, overwritten)}
+    if exception.superseded_half is Half.LEAVING:
+        # The row at the old key is a newer one, so the event alone must make the row at the new key.
+        return msgspec.structs.replace(event, op="u" if overwritten else "c", before=None, after=after)
+    return msgspec.structs.replace(event, after=after)
 
 
 def overtaken(
@@ -117,11 +137,21 @@ def overtaken(
         if change.old_key:
             by_key[change.old_key].append(Change(change.place, "d", change.old_key))
     for place, exception in exceptions:
-        later = [change for change in by_key.get(exception.row_key, ()) if change.place > place]
-        if not later:
+        at_new, at_old = (
+            [change for change in by_key.get(row_key, ()) if row_key and change.place > place]
+            for row_key in (exception.row_key, exception.old_key)
+        )
+        if not (at_new or at_old):
             continue
-        written = {name for change in later for name in change.names}.union(exception.overwritten)
+        written = {name for change in at_new for name in change.names}.union(exception.overwritten)
         exception.overwritten = tuple(sorted(written.difference(key)))
-        if written.issuperset(exception.columns) or any(change.op in DELETES for change in later):
-            exception.status, exception.overwritten = Status.SUPERSEDED, ()
+        due = set(Half if exception.old_key else [Half.ARRIVING]) - {exception.superseded_half}
+        if at_old:
+            due.discard(Half.LEAVING)
+        if at_new and (written.issuperset(exception.columns) or any(one.op in DELETES for one in at_new)):
+            due.discard(Half.ARRIVING)
+        if not due:
+            exception.status, exception.overwritten, exception.superseded_half = Status.SUPERSEDED, (), None
+        elif exception.old_key:
+            exception.superseded_half = next((half for half in Half if half not in due), None)
         yield exception

@@ -6,13 +6,13 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any, ClassVar, get_args
 
 import msgspec
 
 from streamer.core.apply.decode import Source
-from streamer.core.apply.kept import Kept, Search, Status
+from streamer.core.apply.kept import Half, Kept, Search, Status
 from streamer.core.apply.policy import Group, Tally
 from streamer.core.apply.progress import Progress, Standing
 from streamer.core.apply.shape import Provenance
@@ -27,8 +27,8 @@ _KEPT = """(
     id {serial}, applier {name} NOT NULL, status {name} NOT NULL, logged_at {name} NOT NULL,
     stream {name} NOT NULL, table_name {text} NOT NULL, topic {name} NOT NULL,
     topic_partition integer NOT NULL, topic_offset bigint NOT NULL, row_key {name} NOT NULL,
-    error_class {name} NOT NULL, sql_state {name} NOT NULL, message {text} NOT NULL, detail {text} NOT NULL,
-    event_key {bytes}, event {bytes})"""
+    old_key {name} NOT NULL, error_class {name} NOT NULL, sql_state {name} NOT NULL,
+    message {text} NOT NULL, detail {text} NOT NULL, event_key {bytes}, event {bytes})"""
 _TABLES = (
     """CREATE TABLE IF NOT EXISTS streamer_offsets (
     applier {name} NOT NULL, topic {name} NOT NULL, topic_partition integer NOT NULL,
@@ -43,13 +43,16 @@ _TABLES = (
     "CREATE TABLE IF NOT EXISTS streamer_parked " + _KEPT,
     "CREATE INDEX IF NOT EXISTS streamer_exceptions_key ON streamer_exceptions (row_key, stream)",
     "CREATE INDEX IF NOT EXISTS streamer_parked_key ON streamer_parked (row_key, stream)",
+    "CREATE INDEX IF NOT EXISTS streamer_exceptions_old_key ON streamer_exceptions (old_key, stream)",
+    "CREATE INDEX IF NOT EXISTS streamer_parked_old_key ON streamer_parked (old_key, stream)",
     # Last, so that it is missing after a crash where DDL does not roll back.
     "CREATE TABLE IF NOT EXISTS streamer_format (version integer PRIMARY KEY)",
 )
 _KEPT_COLUMNS = (
     "status, logged_at, stream, table_name, topic, topic_partition, topic_offset, row_key, "
-    "error_class, sql_state, message, detail"
+    "old_key, error_class, sql_state, message, detail"
 )
+_KEY_COLUMNS = ("row_key", "old_key")
 _OF_PARTITION = "applier = ? AND topic = ? AND topic_partition = ?"
 
 
@@ -68,6 +71,7 @@ class _Detail(msgspec.Struct):
     columns: tuple[str, ...]
     overwritten: tuple[str, ...]
     headers: Headers
+    superseded_half: Half | None
 
 
 class SqlTransaction(ABC):
@@ -184,7 +188,7 @@ class SqlTransaction(ABC):
     def _row(self, event: Kept) -> tuple[object, ...]:
         return (
             *(self._applier, event.status.value, event.kept_at.isoformat(), event.stream),
-            *(self.storable(event.table), *event.partition, event.offset, event.row_key),
+            *(self.storable(event.table), *event.partition, event.offset, event.row_key, event.old_key),
             *(
                 event.fault,
                 event.sqlstate,
@@ -211,11 +215,10 @@ class SqlTransaction(ABC):
 
     async def _rows(self, search: Search, columns: str) -> list[Sequence[Any]]:
         """Each starts with its id."""
-        column, wanted = ("id", search.ids) if search.ids else ("row_key", search.row_keys)
-        found = [
-            row for part in _parts(wanted) or [()] for row in await self._part(search, columns, column, part)
-        ]
-        return sorted(found, key=lambda row: row[0])[: search.limit]
+        lookups: list[tuple[str, Sequence[object]]] = [("id", part) for part in _parts(search.ids)]
+        lookups = lookups or list(product(_KEY_COLUMNS, _parts(search.row_keys))) or [("id", ())]
+        found = {row[0]: row for lookup in lookups for row in await self._part(search, columns, *lookup)}
+        return [found[number] for number in sorted(found)[: search.limit]]
 
     async def _part(
         self, search: Search, columns: str, column: str, wanted: Sequence[object]
@@ -235,15 +238,15 @@ class SqlTransaction(ABC):
         return await self.fetch(sql, *(value for values in conditions.values() for value in values))
 
     async def kept_keys(self, status: Status, topic: str, limit: int) -> list[str]:
-        found = await self._of_status(status, "row_key", f"AND topic = ? LIMIT {limit:d}", topic)
-        return [row_key for (row_key,) in found]
+        found = await self._of_status(status, "row_key, old_key", f"AND topic = ? LIMIT {limit:d}", topic)
+        return [row_key for row_key, _ in found] + [old_key for _, old_key in found if old_key]
 
     async def first_parked(self, stream: str, row_keys: Sequence[str]) -> dict[str, int]:
         firsts: dict[str, int] = {}
-        for part in _parts(row_keys):
-            rest = f"AND stream = ? AND row_key IN ({_marks(part)}) GROUP BY row_key"
-            found = await self._of_status(Status.PARKED, "row_key, min(id)", rest, stream, *part)
-            firsts.update((row_key, first) for row_key, first in found)
+        for column, part in product(_KEY_COLUMNS, _parts(row_keys)):
+            rest = f"AND stream = ? AND {column} IN ({_marks(part)}) GROUP BY {column}"
+            for key, first in await self._of_status(Status.PARKED, f"{column}, min(id)", rest, stream, *part):
+                firsts[key] = min(first, firsts.get(key, first))
         return firsts
 
     async def census(self) -> Mapping[tuple[Status, Partition], int]:
@@ -319,11 +322,12 @@ def _progress(text: str) -> Progress:
 
 def _detail(event: Kept) -> str:
     headers = [(name, value or b"") for name, value in event.headers]
-    return _ascii(msgspec.json.encode(_Detail(event.source, event.columns, event.overwritten, headers)))
+    detail = _Detail(event.source, event.columns, event.overwritten, headers, event.superseded_half)
+    return _ascii(msgspec.json.encode(detail))
 
 
 def _kept(row: Sequence[Any]) -> Kept:
-    number, status, at, stream, table, topic, partition, offset, row_key, *rest = row
+    number, status, at, stream, table, topic, partition, offset, row_key, old_key, *rest = row
     fault, sqlstate, message, detail, key, value = rest
     more = msgspec.json.decode(detail, type=_Detail)
     return Kept(
@@ -344,4 +348,6 @@ def _kept(row: Sequence[Any]) -> Kept:
         message=message,
         id=number,
         overwritten=more.overwritten,
+        old_key=old_key,
+        superseded_half=more.superseded_half,
     )

@@ -77,4 +77,5 @@ def _revised(exception: Kept, place: int, outcome: Outcome) -> Kept:
     if again is None:
         return replace(exception, status=Status.DISCARDED if place in outcome.ignored else Status.REPLAYED)
     overwritten = tuple(sorted({*exception.overwritten, *again.overwritten}))
-    return replace(again, id=exception.id, overwritten=overwritten)
+    half = exception.superseded_half or again.superseded_half
+    return replace(again, id=exception.id, overwritten=overwritten, superseded_half=half)

@@ -168,6 +168,7 @@ class Posting:
             fault=miss.fault.value,
             sqlstate=sqlstate,
             message=message,
+            old_key=miss.change.old_key,
         )
 
     async def _supersede(self, route: Route, changes: Sequence[Change], verdicts: list[Verdict]) -> None:
@@ -187,7 +188,7 @@ class Posting:
         keys = self._watchlist.among(Status.OPEN, _keys_of(applied))
         search = Search([Status.OPEN], stream=route.stream, row_keys=keys, with_events=False)
         stored = self._placed(await self._transaction.find(search)) if keys else []
-        watched = {one.row_key for _, one in chain(fresh, stored)} - {""}
+        watched = {key for _, one in chain(fresh, stored) for key in one.row_keys} - {""}
         later = [change for change in applied if change.key in watched or change.old_key in watched]
         if changed := [one for one in overtaken(chain(fresh, stored), later, route.table.key) if one.id]:
             await self._transaction.revise(changed)

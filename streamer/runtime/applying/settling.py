@@ -80,10 +80,11 @@ class Settling:
         if not self.parked_keys:
             return chunk, []
         free, waiting = [], []
+        behind: set[str] = set()  # not yet among the parked keys, since the chunk may be cut short
         for change in chunk:
-            if change.key in self.parked_keys or change.old_key in self.parked_keys:
+            if any(key in self.parked_keys or key in behind for key in (change.key, change.old_key)):
                 waiting.append(behind_parked(change))
-                self.parked_keys.add(change.key)
+                behind |= change.keys
             else:
                 free.append(change)
         return free, waiting
@@ -123,7 +124,7 @@ class Settling:
     def _accept(self, verdicts: list[Verdict]) -> list[Verdict]:
         for miss, action in verdicts:
             if action is None:
-                self.parked_keys.update(filter(None, (miss.change.key, miss.change.old_key)))
+                self.parked_keys |= miss.change.keys
             elif group := GROUPS.get(miss.fault):
                 self.tally[group] += 1
                 self.counted[group] += 1

@@ -39,6 +39,6 @@ class Watchlist:
         for event in events:
             self.may_have_stand_ins |= event.row_key.startswith(STAND_IN)
             if (known := self._keys.get(event.status)) is not None:
-                known.add(event.row_key)
+                known.update(event.row_keys)
                 if len(known) > _MOST_KEYS:
                     self._keys[event.status] = None
