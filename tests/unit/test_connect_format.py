@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from streamer.core.connect import Connect
 from streamer.core.events import Change, Origin
-from streamer.core.inbound.debezium import converter
+from streamer.core.inbound.debezium import Converter
 from streamer.core.rows import Rows
 from streamer.core.schema import Column, Kind, TableSchema
 
@@ -28,7 +28,7 @@ def events_of(column, values):
 
 
 def read_back(event):
-    return converter(msgspec.json.encode(event["schema"]), {}, None, None)(event["payload"]["after"])["x"]
+    return Converter(msgspec.json.encode(event["schema"]), {}, None, None).row(event["payload"]["after"])["x"]
 
 
 def type_of(event):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamer.core.errors import DataError
-from streamer.core.inbound.debezium import columns_of, converter
+from streamer.core.inbound.debezium import Converter, columns_of
 from streamer.core.schema import Column, Kind
 
 MARK = "__debezium_unavailable_value"
@@ -25,12 +25,12 @@ def logical(name, base="int64", **parameters):
 
 
 def read(field, value):
-    return converter(schema_of(field), {}, None, None)({"x": value})["x"]
+    return Converter(schema_of(field), {}, None, None).row({"x": value})["x"]
 
 
 def guided(kind, native, value, decimals=None, timestamps=None):
     column = Column("x", kind, native, array=native.endswith("[]"))
-    return converter(None, {"x": column}, decimals, timestamps)({"x": value})["x"]
+    return Converter(None, {"x": column}, decimals, timestamps).row({"x": value})["x"]
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_a_value_with_two_readings_is_never_guessed(kind, native, sent, decode, 
 @pytest.mark.parametrize("mark", [MARK, b64encode(MARK.encode()).decode(), [MARK], list(MARK.encode())])
 def test_an_unchanged_large_value_is_left_out(mark):
     row = {"id": 1, "large": mark, "note": f"about {MARK}"}
-    assert converter(None, {}, None, None)(row) == {"id": 1, "note": f"about {MARK}"}
+    assert Converter(None, {}, None, None).row(row) == {"id": 1, "note": f"about {MARK}"}
 
 
 @given(st.datetimes())

@@ -1,7 +1,7 @@
 """Events become changes to one target table: its column names, its key, values that it can hold."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from operator import attrgetter
@@ -12,8 +12,9 @@ import xxhash
 
 from streamer.core.apply.decode import DELETES, REFUSED, Event, Page, Row, Stretch, Unreadable, key_of
 from streamer.core.apply.table import Strictness, TargetTable, Values
-from streamer.core.apply.values import fit_column
+from streamer.core.apply.values import fit_column, too_deep
 from streamer.core.errors import DataError, listing
+from streamer.core.inbound.debezium import Converter, marks_unchanged, without_unchanged
 from streamer.core.names import match_name
 from streamer.core.schema import Column, Kind
 
@@ -64,13 +65,13 @@ _ENCODER = msgspec.json.Encoder()
 class Binder:
     table: TargetTable
     sent: Mapping[str, Column]  # the source's columns, where they are known
-    convert: Callable[[Row], Row] | None = None  # from another tool's value forms to ours
+    converter: Converter | None = None  # from another tool's value forms to ours
 
     def bind(self, page: Page, stretch: Stretch) -> list[Change]:
         """One change for each event, in order."""
         events = stretch.events
         afters = list(map(_AFTER, events))
-        if self.convert or not all(afters) or not set(map(_OP, events)).issubset("rcu"):
+        if not all(afters) or not set(map(_OP, events)).issubset("rcu"):
             places, ops, rows, changes = self._sorted_out(stretch)
         else:
             places, ops, rows, changes = stretch.places, list(map(_OP, events)), afters, []
@@ -90,13 +91,7 @@ class Binder:
             if event.op == "t":
                 rowless.append(Change(place, "t", ""))
                 continue
-            row = self._key_fields(event.before or {}) if event.op in DELETES else event.after or {}
-            try:
-                rows.append(self.convert(row) if self.convert else row)
-            except DataError as error:
-                names = tuple(filter(None, map(self._column_for, row)))
-                rowless.append(refusal(place, error, self._keys_in([row])[0][0], names))
-                continue
+            rows.append(self._key_fields(event.before or {}) if event.op in DELETES else event.after or {})
             places.append(place)
             ops.append(event.op)
         return places, ops, rows, rowless
@@ -118,14 +113,18 @@ class Binder:
         """The changes of rows that have the same fields, worked out a column at a time."""
         table = self.table
         given = dict(zip(rows[0], zip(*map(dict.values, rows), strict=True), strict=True))
+        if self.converter and any(map(marks_unchanged, given.values())):
+            return self._changes(page, places, ops, list(map(without_unchanged, rows)))
         if odd := [field for field in given if not is_valid_name(field, table.longest_name)]:
             error = DataError(f"{odd[0][:100]!r} cannot be the name of a column.", "42602")
             return [refusal(place, error) for place in places]
         names, fields = self.layout(given)
         columns, errors = [], dict[int, DataError]()
         for name in names:
-            values = given[fields[name]] if name in fields else self._from_record_keys(page, places, name)
-            fitted, refusals = self.fit(name, fields.get(name, name), values)
+            if name in fields:
+                fitted, refusals = self._converted_to_fit(name, fields[name], given[fields[name]])
+            else:
+                fitted, refusals = self.fit(name, name, self._from_record_keys(page, places, name))
             columns.append(fitted)
             errors = refusals | errors
         keys = key_texts(table, columns[: len(table.key)])
@@ -152,6 +151,16 @@ class Binder:
             refusals |= {index: error for index, value in enumerate(values) if value is None}
         return fitted, refusals
 
+    def _converted_to_fit(
+        self, name: str, field: str, values: Sequence[Any]
+    ) -> tuple[Sequence[Any], dict[int, DataError]]:
+        if self.converter is None:
+            return self.fit(name, field, values)
+        converted, misfits = self.converter.column(field, values)
+        fitted, refusals = self.fit(name, field, converted)
+        # A structure that has become text no longer shows its depth.
+        return fitted, refusals | misfits | ({} if converted is values else too_deep(field, values))
+
     def _column_for(self, field: str) -> str | None:
         return match_name(field, self.table.columns)
 
@@ -164,7 +173,7 @@ class Binder:
         """With None for what the row lacks."""
         row = self._key_fields(row)
         try:
-            row = self.convert(row) if self.convert else row
+            row = self.converter.row(row) if self.converter else row
         except DataError:
             row = {}
         return [row.get(match_name(name, row) or name) for name in self.table.key]

@@ -2,10 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import groupby
-from operator import attrgetter
+from itertools import chain, groupby, repeat
+from operator import attrgetter, itemgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -118,12 +119,12 @@ class PageDecoder:
         self._deleted: bytes | None = None  # the key of the last record, if that was a `d`
 
     def decode(self, page: Page) -> list[Stretch]:
-        events = _envelopes(page)
-        if events and self._is_uniform(events):
+        events, shared = _envelopes(page)
+        if events and len(events) == len(page.values) and self._is_uniform(events):
             self.source, self._deleted = events[0].source or Source(), None
-            return [Stretch(self.source, None, range(len(events)), events)]
+            return [Stretch(self.source, _schema_bytes(shared), range(len(events)), events)]
         stretches = []
-        for (source, schema), group in groupby(self._each(page, events), lambda found: found[0]):
+        for (source, schema), group in groupby(self._each(page, events, shared), itemgetter(0)):
             _, places, members = zip(*group, strict=True)
             stretches.append(Stretch(source, _schema_bytes(schema), places, members))
         return stretches
@@ -142,7 +143,7 @@ class PageDecoder:
 
     @staticmethod
     def _is_uniform(events: list[Event]) -> bool:
-        """Whether they are all bare writes to one table, as nearly every page of a backlog is."""
+        """Whether they are all writes to one table, as nearly every page of a backlog is."""
         sources = list(map(_SOURCE, events))
         return (
             _WRITES.issuperset(map(_OP, events))
@@ -151,14 +152,17 @@ class PageDecoder:
         )
 
     def _each(
-        self, page: Page, events: list[Event] | None
+        self, page: Page, events: list[Event], shared: msgspec.Raw
     ) -> Iterator[tuple[tuple[Source, msgspec.Raw], int, Event]]:
+        decoded = iter(events)
         for place, (key, value) in enumerate(zip(page.keys, page.values, strict=True)):
             deleted, self._deleted = self._deleted, None
             if value is None and key is not None and key == deleted:
                 continue
-            event = events[place] if events else _event_at(page, place)
-            if event.payload is not None and not event.op:
+            event = next(decoded) if events and value is not None else _event_at(page, place)
+            if shared and value is not None:
+                event.schema = shared
+            elif event.payload is not None and not event.op:
                 event = msgspec.structs.replace(event.payload, schema=event.schema)
             if event.op == "m":
                 continue
@@ -170,15 +174,29 @@ class PageDecoder:
             yield (self.source, event.schema), place, event
 
 
-def _envelopes(page: Page) -> list[Event] | None:
-    """All records as envelopes, in one pass, unless one of them needs care."""
-    values: Any = page.values
-    if page.headers or None in values or max(map(len, values), default=0) > MOST_EVENT_BYTES:
-        return None
-    try:
-        return list(map(_EVENT.decode, values))
-    except UNREADABLE:
-        return None
+def _envelopes(page: Page) -> tuple[list[Event], msgspec.Raw]:
+    """The envelopes of all records but tombstones, in one pass, and the Connect schema that they all carry.
+
+    There are none if a record needs care.
+    """
+    values: Any = (
+        [value for value in page.values if value is not None] if None in page.values else page.values
+    )
+    is_flat = SCHEMA_ID_HEADER in map(itemgetter(0), chain.from_iterable(page.headers or ()))
+    if values and not is_flat and max(map(len, values)) <= MOST_EVENT_BYTES:
+        with suppress(*UNREADABLE):
+            schema = _EVENT.decode(values[0]).schema
+            payloads = _payloads(values, schema)
+            return list(map(_EVENT.decode, payloads or values)), schema if payloads else msgspec.Raw()
+    return [], msgspec.Raw()
+
+
+def _payloads(values: Sequence[bytes], schema: msgspec.Raw) -> list[bytes] | None:
+    """If all are wrapped in this schema. It is most of each record, and quicker to compare than to parse."""
+    start = b'{"schema":%b,"payload":' % bytes(schema)
+    if all(map(bytes.startswith, values, repeat(start))) and all(map(bytes.endswith, values, repeat(b"}"))):
+        return list(map(itemgetter(slice(len(start), -1)), values))
+    return None
 
 
 def _event_at(page: Page, place: int) -> Event:

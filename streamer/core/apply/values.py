@@ -94,6 +94,9 @@ def _all_fit(
     if not is_typed:
         return types <= {bool}
     is_alike = sent is not None and (sent.kind, sent.native) == (kind, column.native)
+    if not is_alike and types == {Decimal} and kind is Kind.FLOAT and column.size != 32:
+        numbers = [value for value in values if value is not None]
+        return list(map(Decimal, map(repr, map(float, numbers)))) == numbers
     if not is_alike and types == {str} and (usual := _usual_spelling(column)):
         present = [value for value in values if value is not None]
         lines = "\n".join(present) + "\n"
@@ -128,12 +131,16 @@ def _fit(value: Any, column: Column, is_binary: bool, is_typed: bool, fit: Calla
     return None if value is None else fit(value)
 
 
-def shallow(row: dict[str, Any]) -> dict[str, Any]:
-    """The row, unless a value is nested too deeply."""
-    if not {dict, list}.isdisjoint(map(type, row.values())):
-        for name, value in row.items():
-            _refuse_too_deep(name, value)
-    return row
+def too_deep(name: str, values: Sequence[Any]) -> dict[int, DataError]:
+    """The refusals, by index, of values that are nested too deeply."""
+    refusals = {}
+    if not {dict, list}.isdisjoint(map(type, values)):
+        for index, value in enumerate(values):
+            try:
+                _refuse_too_deep(name, value)
+            except DataError as error:
+                refusals[index] = error.with_traceback(None)
+    return refusals
 
 
 def _refuse_too_deep(name: str, value: Any) -> None:

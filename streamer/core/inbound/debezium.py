@@ -1,7 +1,7 @@
 """What an applier calls for events that Streamer did not write, or that carry a Connect schema."""
 
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import md5
 from uuid import UUID
 
@@ -9,6 +9,7 @@ from streamer.core.errors import DataError
 from streamer.core.inbound import described, guided
 from streamer.core.inbound.readers import MISFITS, Reader, UnclearError
 from streamer.core.inbound.values import json_text
+from streamer.core.names import match_name
 from streamer.core.rows import Value
 from streamer.core.schema import Column
 
@@ -33,31 +34,61 @@ def columns_of(schema: bytes) -> tuple[Column, ...]:
     return tuple(field.column for field in described.fields_of(schema))
 
 
-def converter(
-    schema: bytes | None, columns: Mapping[str, Column], decimals: str | None, timestamps: str | None
-) -> Callable[[Row], Row]:
-    """Turns a row into our forms, less the fields marked as unchanged. `columns` maps fields to the target's.
+def marks_unchanged(values: Sequence[Value]) -> bool:
+    """Whether any of them stands for a value that was not sent."""
+    types = set(map(type, values))
+    return any(mark in values for mark in _UNCHANGED if type(mark) in types)
 
-    Rows must be decoded with fractions as Decimal. A value that is unfit or in doubt raises DataError.
-    """
-    found: dict[str, Reader | None]
-    if schema is None:
-        found = {name: guided.reader(column, decimals, timestamps) for name, column in columns.items()}
-    else:
-        fields = described.fields_of(schema)
-        found = {field.column.name: field.reader(columns.get(field.column.name)) for field in fields}
-    readers = [(name, read) for name, read in found.items() if read]
 
-    def convert(sent: Row) -> Row:
-        row = {name: value for name, value in sent.items() if type(value) is int or value not in _UNCHANGED}
-        for name, read in readers:
-            if (value := row.get(name)) is not None:
-                try:
-                    row[name] = read(value)
-                except UnclearError as error:
-                    raise DataError(f"Field {name!r} {error}") from None
-                except MISFITS:
-                    raise DataError(f"Field {name!r} holds a value that does not fit its type.") from None
+def without_unchanged(row: Row) -> Row:
+    return {name: value for name, value in row.items() if type(value) is int or value not in _UNCHANGED}
+
+
+class Converter:
+    """Turns values into our forms. They must be decoded with fractions as Decimal."""
+
+    def __init__(
+        self,
+        schema: bytes | None,
+        columns: Mapping[str, Column],
+        decimals: str | None,
+        timestamps: str | None,
+    ) -> None:
+        """`columns` are the target's, whose names the fields may spell in another case."""
+        self._columns = columns
+        self._readers: dict[str | None, Reader | None]
+        self._is_described = schema is not None
+        if schema is None:
+            self._readers = {name: guided.reader(one, decimals, timestamps) for name, one in columns.items()}
+        else:
+            self._readers = {
+                field.column.name: field.reader(columns.get(match_name(field.column.name, columns) or ""))
+                for field in described.fields_of(schema)
+            }
+
+    def column(self, field: str, values: Sequence[Value]) -> tuple[Sequence[Value], dict[int, DataError]]:
+        """One field's values, with None for each that is unfit or in doubt, and their errors by index."""
+        read = self._readers.get(field if self._is_described else match_name(field, self._columns))
+        if read is None:
+            return values, {}
+        converted: list[Value] = []
+        errors = {}
+        for value in values:
+            try:
+                converted.append(None if value is None else read(value))
+            except (UnclearError, *MISFITS) as error:
+                why = (
+                    error if isinstance(error, UnclearError) else "holds a value that does not fit its type."
+                )
+                errors[len(converted)] = DataError(f"Field {field!r} {why}")
+                converted.append(None)
+        return converted, errors
+
+    def row(self, sent: Row) -> Row:
+        """Without the fields marked as unchanged. A value that is unfit or in doubt raises DataError."""
+        row = without_unchanged(sent)
+        for field, value in row.items():
+            [row[field]], errors = self.column(field, [value])
+            if errors:
+                raise errors[0]
         return row
-
-    return convert

@@ -93,11 +93,11 @@ def _scale(column: Column) -> int | None:
 
 
 def _flattened(value: Value) -> Value:
-    return values.json_text(value) if isinstance(value, dict | list) else value
+    return values.json_text(value) if isinstance(value, (dict, list)) else value
 
 
 def _number(value: Value, encoding: str) -> Value:
-    return _decimal(value, encoding, None) if isinstance(value, str | dict) else value
+    return _decimal(value, encoding, None) if isinstance(value, (str, dict)) else value
 
 
 def _decimal(value: Value, encoding: str | None, scale: int | None) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import date
+from functools import lru_cache
 
 from streamer.core.rows import Value
 
@@ -21,6 +22,8 @@ _INFINITE_DAYS = {2146033979: "infinity", -2147472692: "infinity", -2147472691: 
 _INFINITE_YEARS = {"+292278994": "infinity", "-292275055": "-infinity"}
 _INFINITE_DATES = {"+5877611-06-21": "infinity", "-5877611-06-21": "infinity", "-5877611-06-22": "-infinity"}
 _INFINITE_WORDS = {"POSITIVE_INFINITY": "infinity", "NEGATIVE_INFINITY": "-infinity"}
+_TWO_DIGITS = [f"{number:02}" for number in range(100)]
+_PAST_THE_HOUR = [f":{minute}:{second}" for minute in _TWO_DIGITS[:60] for second in _TWO_DIGITS[:60]]
 _SIGNED_YEAR = re.compile(r"([+-]\d{4,9}|0000)(-\d\d-\d\d)(.*)")
 
 
@@ -34,27 +37,40 @@ def _dated(year: int, rest: str) -> str:
     return f"{year:04}{rest}" if year > 0 else f"{1 - year:04}{rest} BC"
 
 
-def _day(days: int, rest: str = "") -> str:
+@lru_cache(16_384)
+def _day(days: int) -> tuple[str, str]:
+    """The date, and the era that follows any time of day."""
     cycles, ordinal = divmod(days + EPOCH_ORDINAL - 1, CYCLE_DAYS)
     day = date.fromordinal(ordinal + 1)
-    return _dated(day.year + 400 * cycles, day.isoformat()[4:] + rest)
+    text, space, era = _dated(day.year + 400 * cycles, day.isoformat()[4:]).partition(" ")
+    return text, space + era
 
 
 def date_of(days: Value) -> str:
-    return _INFINITE_DAYS.get(whole(days)) or _day(days)
+    return _INFINITE_DAYS.get(whole(days)) or "".join(_day(days))
+
+
+def _clock(count: int, per_second: int) -> str:
+    """Of a count that is not negative. It runs for every timestamp, and look-ups beat format specs."""
+    seconds, part = divmod(count, per_second)
+    hours = seconds // 3600
+    clock = f"{_TWO_DIGITS[hours] if hours < 100 else hours}{_PAST_THE_HOUR[seconds % 3600]}"
+    # Adding a second gives the fraction its leading zeros.
+    return f"{clock}.{str(per_second + part)[1:].rstrip('0')}" if part else clock
 
 
 def clock_of(count: Value, unit: str) -> str:
     """A time of day or a duration: the hours may pass 23, and there may be a sign."""
-    per_second = PER_SECOND[unit]
-    seconds, part = divmod(abs(whole(count)), per_second)
-    fraction = f".{part * (10**9 // per_second):09}".rstrip("0") if part else ""
-    return f"{'-' * (count < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{fraction}"
+    return "-" * (whole(count) < 0) + _clock(abs(count), PER_SECOND[unit])
 
 
 def timestamp_of(count: Value, unit: str, zone: str = "") -> str:
-    days, rest = divmod(whole(count), DAY_SECONDS * PER_SECOND[unit])
-    return INFINITE_COUNTS.get(count) or _day(days, f"T{clock_of(rest, unit)}{zone}")
+    if whole(count) in INFINITE_COUNTS:
+        return INFINITE_COUNTS[count]
+    per_second = PER_SECOND[unit]
+    days, rest = divmod(count, DAY_SECONDS * per_second)
+    day, era = _day(days)
+    return f"{day}T{_clock(rest, per_second)}{zone}{era}"
 
 
 def zoned(text: Value) -> str:

@@ -2,7 +2,8 @@
 
 import re
 from base64 import b64decode
-from decimal import Decimal
+from binascii import a2b_base64
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 
 import msgspec
 
@@ -14,6 +15,7 @@ from streamer.core.schema import Column, Kind
 # PostgreSQL's limit on the digits before the point. A larger exponent would only fill memory with zeros.
 _MOST_DIGITS = 131_072
 _MOST_BITS = 1 << 20
+_EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 NOT_FINITE = {"NAN": "NaN", "POSITIVE_INFINITY": "Infinity", "NEGATIVE_INFINITY": "-Infinity"}
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -31,8 +33,8 @@ def decimal_of(value: Value, scale: int) -> str:
         return digits(value)
     if not 0 < len(value) <= _MOST_DIGITS:
         raise ValueError
-    sign, figures, _ = Decimal(int.from_bytes(b64decode(value, validate=True), signed=True)).as_tuple()
-    return digits(Decimal((sign, figures, -whole(scale))))
+    unscaled = int.from_bytes(a2b_base64(value, strict_mode=True), signed=True)
+    return digits(_EXACT.scaleb(unscaled, -whole(scale)))
 
 
 def variable_decimal(parts: Value) -> str:

@@ -1,21 +1,18 @@
 """What is known about the events of one source table and schema, and about the table that they go to."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
-from streamer.config.appliers import DecodeSettings, TargetTableSettings
+from streamer.config.appliers import TargetTableSettings
 from streamer.core.apply import shape
 from streamer.core.apply.batch import Route
 from streamer.core.apply.bind import Binder
-from streamer.core.apply.decode import Page, Row, Stretch
+from streamer.core.apply.decode import Page, Stretch
 from streamer.core.apply.mould import Mould
 from streamer.core.apply.table import TargetTable
-from streamer.core.apply.values import shallow
 from streamer.core.errors import DataError
-from streamer.core.inbound.debezium import converter
+from streamer.core.inbound.debezium import Converter
 from streamer.core.names import match_name
 from streamer.runtime.applying.origins import Origin, key_sent
 
@@ -34,27 +31,17 @@ class Binding:
     def bind(self, described: TargetTable, page: Page, stretch: Stretch) -> Binder:
         origin, decode = self.origin, self.settings.decode
         table = shape.keyed(described, self.settings.key, key_sent(origin, page, stretch))
-        convert = _converter(stretch.schema, table, decode) if origin.needs_converting else None
+        converter = None
+        if origin.needs_converting:
+            converter = Converter(stretch.schema, table.columns, decode.decimals, decode.timestamps)
         self.described, self.seen_at = described, time.monotonic()
         self.route = replace(self.route, name=str(table.name))
-        self.binder = Binder(table, {column.name: column for column in origin.schema.columns}, convert)
+        self.binder = Binder(table, {column.name: column for column in origin.schema.columns}, converter)
         self.mould = None
         is_whole = self.settings.new_columns == "ignore" or all(
             match_name(name, table.columns) for name in origin.schema.names
         )
-        if origin.schema.columns and is_whole and convert is None:
+        if origin.schema.columns and is_whole and converter is None:
             with suppress(ValueError):
                 self.mould = Mould(self.binder, stretch.source)
         return self.binder
-
-
-def _converter(schema: bytes | None, table: TargetTable, decode: DecodeSettings) -> Callable[[Row], Row]:
-    """Fields may be spelled in another case than their columns, so each set of fields gets its own."""
-
-    @lru_cache(64)
-    def for_fields(fields: tuple[str, ...]) -> Callable[[Row], Row]:
-        names = {field: match_name(field, table.columns) for field in fields}
-        columns = {field: table.columns[name] for field, name in names.items() if name}
-        return converter(schema, columns, decode.decimals, decode.timestamps)
-
-    return lambda row: for_fields(tuple(row))(shallow(row))

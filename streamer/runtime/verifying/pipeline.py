@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from streamer.core.apply.decode import Row, key_of
 from streamer.core.apply.progress import WHOLE_APPLIER
-from streamer.core.inbound.debezium import converter
+from streamer.core.inbound.debezium import Converter
 from streamer.core.records import Partition
 from streamer.ports.log import Log
 from streamer.runtime.applying.transactions import reading
@@ -103,6 +103,8 @@ class Pipeline:
                 for fetched in await reader.fetch(_LOOK_SECONDS):
                     offsets[fetched.partition] = fetched.next_offset
                     keys = map(key_of, set(fetched.keys))
-                    yield [converter(schema, {}, None, None)(key) if schema else key for key, schema in keys]
+                    yield [
+                        Converter(schema, {}, None, None).row(key) if schema else key for key, schema in keys
+                    ]
         finally:
             await reader.close()
