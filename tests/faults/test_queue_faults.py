@@ -162,6 +162,8 @@ async def test_racing_writers_have_their_last_word_sent(database, tmp_path, meth
 
     async with polling.running():
         await asyncio.gather(*map(write, (1, 2, 3)))
+        if method != "triggers":  # without row versions, a stop while a lock is in the way repeats the page
+            await eventually(lambda: waiting(database), [])
     sent = [(event["after"]["id"], event["after"]["n"]) for event in await polling.once()]
     assert dict(sent) == last
     assert len(set(sent)) == len(sent)

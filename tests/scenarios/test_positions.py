@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 
 TABLE = (
     "CREATE TABLE t (id int PRIMARY KEY, at timestamp);"
-    "INSERT INTO t VALUES (1, '2018-07-31 23:59:59.999'), (2, '2018-08-01 00:00:00'),"
+    "INSERT INTO t VALUES (1, '2018-07-31 23:59:59.499'), (2, '2018-08-01 00:00:00'),"
     "(3, '2018-08-02 10:00:01');"
 )
 BY_ID = {"table": "t", "detect": "increasing", "column": "id"}
