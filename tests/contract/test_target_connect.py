@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from streamer.core.apply.mould import Mould
+from streamer.runtime.applying import pages
 from tests.support.applying import Applying, tombstone
 
 MARK = "__debezium_unavailable_value"
@@ -23,21 +25,24 @@ def schema(scale):
 def record(op, id, price="Bdw=", note="n", scale=2):
     """The price is 1500, before its scale."""
     side = "before" if op == "d" else "after"
-    value = {"op": op, side: {"id": id, "price": price, "note": note}, "source": {"table": "items"}}
+    value = {"op": op, "before": None, "after": None, "source": {"table": "items"}}
+    value[side] = {"id": id, "price": price, "note": note}
     if scale is not None:
         value = {"schema": schema(scale), "payload": value}
     return tombstone(id)[0], json.dumps(value, separators=(",", ":")).encode()
 
 
-@pytest.fixture
-async def applying(tmp_path, target):
+@pytest.fixture(params=[1, 100], ids=["singly", "paged"])
+async def applying(tmp_path, target, request, monkeypatch):
+    """Only the pages after the first can meet a mould."""
+    monkeypatch.setattr(pages, "_MOST_RECORDS", request.param)
     await target.execute("CREATE TABLE items (id integer PRIMARY KEY, price numeric(8, 2), note varchar(40))")
     return Applying(tmp_path, target, decode={"decimals": "base64"})
 
 
 @pytest.mark.parametrize("scale", [2, None])
 async def test_a_misfit_an_unchanged_value_and_a_delete_concern_only_their_own_rows(applying, scale):
-    await applying.once(*(record("c", id, note="old", scale=scale) for id in range(1, 5)))
+    await applying.send(*(record("c", id, note="old", scale=scale) for id in range(1, 5)))
     await applying.once(
         record("u", 1, "AGQ=", MARK, scale),
         record("u", 2, "not base64", "new", scale),
@@ -59,6 +64,14 @@ async def test_a_wrapper_is_read_to_its_end(applying, ending, ids):
     key, value = record("c", 2)
     await applying.once(record("c", 1), (key, value[:-1] + ending))
     assert ([id for id, *_ in await applying.rows()], len(await applying.kept())) == (ids, 2 - len(ids))
+
+
+async def test_a_mould_takes_wrapped_events(tmp_path, postgres, monkeypatch):
+    made, changes = [], Mould.changes
+    monkeypatch.setattr(Mould, "changes", lambda *given: made.append(changes(*given)) or made[-1])
+    monkeypatch.setattr(pages, "_MOST_RECORDS", 1)
+    await Applying(tmp_path, postgres).once(record("c", 1), record("c", 2))
+    assert [change.values for page in made for change in page] == [(2, "15.00", "n")]
 
 
 async def test_a_double_takes_only_the_numbers_that_it_gives_back(tmp_path, target):

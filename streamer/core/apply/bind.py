@@ -122,7 +122,7 @@ class Binder:
         columns, errors = [], dict[int, DataError]()
         for name in names:
             if name in fields:
-                fitted, refusals = self._converted_to_fit(name, fields[name], given[fields[name]])
+                fitted, refusals = self.convert_and_fit(name, fields[name], given[fields[name]])
             else:
                 fitted, refusals = self.fit(name, name, self._from_record_keys(page, places, name))
             columns.append(fitted)
@@ -151,7 +151,7 @@ class Binder:
             refusals |= {index: error for index, value in enumerate(values) if value is None}
         return fitted, refusals
 
-    def _converted_to_fit(
+    def convert_and_fit(
         self, name: str, field: str, values: Sequence[Any]
     ) -> tuple[Sequence[Any], dict[int, DataError]]:
         if self.converter is None:

@@ -116,13 +116,15 @@ class PageDecoder:
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self.schema: bytes | None = None  # the Connect schema that the last page's events shared
         self._deleted: bytes | None = None  # the key of the last record, if that was a `d`
 
     def decode(self, page: Page) -> list[Stretch]:
         events, shared = _envelopes(page)
+        self.schema = _schema_bytes(shared)
         if events and len(events) == len(page.values) and self._is_uniform(events):
             self.source, self._deleted = events[0].source or Source(), None
-            return [Stretch(self.source, _schema_bytes(shared), range(len(events)), events)]
+            return [Stretch(self.source, self.schema, range(len(events)), events)]
         stretches = []
         for (source, schema), group in groupby(self._each(page, events, shared), itemgetter(0)):
             _, places, members = zip(*group, strict=True)
@@ -186,14 +188,14 @@ def _envelopes(page: Page) -> tuple[list[Event], msgspec.Raw]:
     if values and not is_flat and max(map(len, values)) <= MOST_EVENT_BYTES:
         with suppress(*UNREADABLE):
             schema = _EVENT.decode(values[0]).schema
-            payloads = _payloads(values, schema)
+            payloads = payloads_of(values, bytes(schema))
             return list(map(_EVENT.decode, payloads or values)), schema if payloads else msgspec.Raw()
     return [], msgspec.Raw()
 
 
-def _payloads(values: Sequence[bytes], schema: msgspec.Raw) -> list[bytes] | None:
+def payloads_of(values: Sequence[bytes], schema: bytes) -> list[bytes] | None:
     """If all are wrapped in this schema. It is most of each record, and quicker to compare than to parse."""
-    start = b'{"schema":%b,"payload":' % bytes(schema)
+    start = b'{"schema":%b,"payload":' % schema
     if all(map(bytes.startswith, values, repeat(start))) and all(map(bytes.endswith, values, repeat(b"}"))):
         return list(map(itemgetter(slice(len(start), -1)), values))
     return None

@@ -12,25 +12,44 @@ import msgspec
 from msgspec.structs import astuple
 
 from streamer.core.apply.bind import Binder, Change, key_texts
-from streamer.core.apply.decode import MOST_EVENT_BYTES, UNREADABLE, Page, PageDecoder, Source, decoder_of
+from streamer.core.apply.decode import (
+    MOST_EVENT_BYTES,
+    UNREADABLE,
+    Page,
+    PageDecoder,
+    Source,
+    decoder_of,
+    payloads_of,
+)
 from streamer.core.apply.table import Values
 from streamer.core.apply.values import exact_type
+from streamer.core.inbound.debezium import marks_unchanged
 from streamer.core.schema import SCHEMA_ID_HEADER
 
 _OP, _BEFORE, _AFTER = map(attrgetter, ("op", "before", "after"))
 
 
 class Mould:
-    def __init__(self, binder: Binder, source: Source) -> None:
-        """It raises ValueError where the schema lacks the key, or has a name that the parser cannot take."""
+    def __init__(self, binder: Binder, source: Source, schema: bytes | None) -> None:
+        """`schema` is the Connect schema that wraps each event. ValueError means that no mould can be made.
+
+        That is where the key is absent or needs converting, or the parser cannot take a name.
+        """
         table = self._table = binder.table
         self._binder = binder
+        self._schema = schema
         self._names, self._fields = binder.layout(binder.sent)
-        if not all(name in self._fields for name in table.key):
+        converter, is_flat = binder.converter, source.table is None
+        as_sent = {
+            name for name, field in self._fields.items() if not (converter and converter.reader(field))
+        }
+        if not as_sent.issuperset(table.key) or (converter and is_flat):
             raise ValueError
         fields = [self._fields[name] for name in self._names]
         types = [
             exact_type(table.columns[name], binder.sent[field], table.is_typed, name in table.key)
+            if name in as_sent
+            else Any
             for name, field in zip(self._names, fields, strict=True)
         ]
         self._unchecked = [place for place, its in enumerate(types) if its is Any]
@@ -44,7 +63,6 @@ class Mould:
             ("after", row | None),
             ("source", _exactly(source)),
         ]
-        is_flat = source.table is None
         self._headers = [(SCHEMA_ID_HEADER, (source.schema_id or "").encode())] if is_flat else []
         self._decode = decoder_of(row if is_flat else msgspec.defstruct("Envelope", parts, gc=False)).decode
 
@@ -59,6 +77,8 @@ class Mould:
             return None
         values: Any = page.values if len(places) == count else list(map(page.values.__getitem__, places))
         if max(map(len, values)) > MOST_EVENT_BYTES:
+            return None
+        if self._schema and (values := payloads_of(values, self._schema)) is None:
             return None
         try:
             events = list(map(self._decode, values))
@@ -99,7 +119,7 @@ class Mould:
         if not all(structs):
             return None
         rows: Sequence[Values] | None = list(map(astuple, structs))
-        if rows and (self._unchecked or self._unused):
+        if rows and (self._unchecked or self._unused or self._binder.converter):
             rows = self._fitted(names, rows)
         if rows is None:
             return None
@@ -108,9 +128,11 @@ class Mould:
 
     def _fitted(self, names: tuple[str, ...], rows: Sequence[Values]) -> list[Values] | None:
         columns: list[Sequence[Any]] = [*islice(zip(*rows, strict=True), len(names))]
+        if self._binder.converter and any(map(marks_unchanged, columns)):
+            return None
         for place in self._unchecked:
             if place < len(names):
-                columns[place], refusals = self._binder.fit(
+                columns[place], refusals = self._binder.convert_and_fit(
                     names[place], self._fields[names[place]], columns[place]
                 )
                 if refusals:

@@ -66,9 +66,13 @@ class Converter:
                 for field in described.fields_of(schema)
             }
 
+    def reader(self, field: str) -> Reader | None:
+        """None where the field's values are in our form already."""
+        return self._readers.get(field if self._is_described else match_name(field, self._columns))
+
     def column(self, field: str, values: Sequence[Value]) -> tuple[Sequence[Value], dict[int, DataError]]:
         """One field's values, with None for each that is unfit or in doubt, and their errors by index."""
-        read = self._readers.get(field if self._is_described else match_name(field, self._columns))
+        read = self.reader(field)
         if read is None:
             return values, {}
         converted: list[Value] = []

@@ -41,7 +41,7 @@ class Binding:
         is_whole = self.settings.new_columns == "ignore" or all(
             match_name(name, table.columns) for name in origin.schema.names
         )
-        if origin.schema.columns and is_whole and converter is None:
+        if origin.schema.columns and is_whole:
             with suppress(ValueError):
-                self.mould = Mould(self.binder, stretch.source)
+                self.mould = Mould(self.binder, stretch.source, stretch.schema)
         return self.binder

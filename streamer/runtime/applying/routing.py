@@ -41,7 +41,7 @@ class Router:
 
     async def next_batch(self, page: Page, decoder: PageDecoder, due: Due) -> Batch:
         """Of the page that follows the decoder's last."""
-        binding = self._bindings.get((page.topic, decoder.source, None))
+        binding = self._bindings.get((page.topic, decoder.source, decoder.schema))
         if binding and binding.binder and binding.mould and page.offsets:
             offset = due(binding.route.stream)
             is_fresh = time.monotonic() - binding.seen_at < _TRUSTED_SECONDS
