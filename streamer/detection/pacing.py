@@ -9,7 +9,7 @@ from contextlib import aclosing, contextmanager, suppress
 from streamer.core.rows import Rows
 
 SHARE_OF_TIME = 0.05
-_PAGES_AHEAD = 2
+_PAGES_AHEAD = 3
 _LONGEST_SKIP = 60.0
 
 

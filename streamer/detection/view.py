@@ -21,7 +21,7 @@ from streamer.core.selection import Condition, Mark, Relation, Select, UserSql
 from streamer.detection.pacing import read_ahead
 from streamer.ports.source import ShowsPending, Source
 
-STATEMENT_ROWS = 25_000  # short statements hold no snapshot or lock for long
+STATEMENT_ROWS = 50_000  # short statements hold no snapshot or lock for long
 PAGE_ROWS = 16_000  # so that what is remembered of a page fits one entry of the log
 _NOT_DELETED = frozenset([b"null", b"false", b"0", b'""', b'"0"', b'"n"', b'"no"', b'"f"', b'"false"'])
 

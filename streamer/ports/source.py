@@ -14,6 +14,7 @@ from streamer.core.selection import Mark, Relation, Select
 from streamer.ports.writer import SourceWriter
 
 PAGE_BYTES = 1 << 20
+QUICK_ROWS = 1000  # a page of so many rows, with its events, stays in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Source(Protocol):
         """
 
     def read(self, select: Select) -> AsyncGenerator[Rows, None]:
-        """Run one statement, and yield its rows in pages of about PAGE_BYTES, none of them empty.
+        """Run one statement, and yield its rows in pages of at most about PAGE_BYTES, none of them empty.
 
         It ends normally only if every row was read, and leaves no transaction open.
         """

@@ -13,6 +13,7 @@ from streamer.core.errors import UnavailableError, UserError
 from streamer.databases.mysql.address import TLS_SETTINGS, Address
 from streamer.databases.mysql.errors import classified, refused_connection
 from streamer.databases.sql.pool import OnDemand
+from streamer.ports.source import QUICK_ROWS
 
 BINARY = 63  # the character set of bytes, and of all that is not text
 INTEGERS = frozenset(
@@ -147,7 +148,7 @@ class Connection:
                 rows += [first, *result._take_pending_rows()]
                 size += self._driver._proto.pos  # how much of the receive buffer they took
             transport.pause_reading()  # asyncmy would buffer the whole result while this page is sent
-        step = max(1, len(rows) * page_bytes * 3 // (size * 2))  # the socket may have held many pages
+        step = min(QUICK_ROWS, len(rows) * page_bytes // size + 1)  # the socket may have held many pages
         return [rows[start : start + step] for start in range(0, len(rows), step)], False
 
     @property

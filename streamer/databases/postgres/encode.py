@@ -6,7 +6,7 @@ expect, even after a change of type, still becomes valid JSON.
 
 import re
 from base64 import b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 
 import msgspec
@@ -14,6 +14,7 @@ import msgspec
 from streamer.core.clock import ISO_TIME
 from streamer.core.rows import QUOTED, Cells, Rows, Value
 from streamer.core.schema import Column, Kind
+from streamer.ports.source import QUICK_ROWS
 
 _NULL = b"\\N"
 _ORDINARY = bytes(range(0x20, 0x100)) + b"\t\n"
@@ -45,6 +46,16 @@ def _array_output(column: Column, reference: str) -> str:
         f"CASE WHEN array_dims({reference}) ~ '[[](?!1:)' THEN to_json({reference}::text) "
         f"ELSE to_json({elements}) END"
     )
+
+
+def parts(page: bytes) -> Iterator[bytes]:
+    """Runs of about QUICK_ROWS whole lines."""
+    step = len(page) * QUICK_ROWS // page.count(b"\n")
+    start = 0
+    while start < len(page):
+        end = page.find(b"\n", start + step) + 1 or len(page)
+        yield page[start:end]
+        start = end
 
 
 def decode(page: bytes, columns: Sequence[Column]) -> Rows:

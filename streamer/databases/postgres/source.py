@@ -106,7 +106,8 @@ class PostgresSource:
             while (page := await pages.get()) is not None:
                 if isinstance(page, Exception):
                     raise page
-                yield encode.decode(page, columns)
+                for part in encode.parts(page):
+                    yield encode.decode(part, columns)
         finally:
             copying.cancel()
 

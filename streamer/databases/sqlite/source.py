@@ -20,7 +20,7 @@ from streamer.databases.sqlite import catalog
 from streamer.databases.sqlite.connection import classified, connect, quote_name
 from streamer.databases.sqlite.statement import SqliteStatement, cells_of
 from streamer.databases.sqlite.writer import SqliteWriter
-from streamer.ports.source import PAGE_BYTES, About, CursorFacts
+from streamer.ports.source import PAGE_BYTES, QUICK_ROWS, About, CursorFacts
 
 _FIRST_FETCH = 64
 _LEADING_COLUMNS = """
@@ -142,7 +142,7 @@ class SqliteSource:
                 yield Rows(cells, len(fetched), size)
                 if len(fetched) < count:
                     break
-                count = max(1, min(count * 16, count * PAGE_BYTES // size))
+                count = max(1, min(2 * QUICK_ROWS, count * PAGE_BYTES // size))
 
     async def writer(self) -> SqliteWriter:
         return self._writer

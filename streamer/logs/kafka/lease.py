@@ -17,7 +17,7 @@ from streamer.ports.log import Entries, Shelf, Topic
 
 _BATCH_BYTES = 1 << 20
 # Less than this waits for the commit, so that a small transaction is one produce request.
-_SEND_BYTES = 256 << 10
+_SEND_BYTES = 1 << 20
 # A broker recognises a repeat of only the last five batches of a partition.
 _BATCHES_IN_FLIGHT = 5
 _SEQUENCES = 2**31

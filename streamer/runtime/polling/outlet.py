@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 # Under a backlog: long enough to make a commit's cost small, short enough for consumers and for memory.
 _LONGEST_OPEN = 0.25
-_MOST_SENDS = 12
+_MOST_SENDS = 64
 
 
 class LeaseOutlet:
