@@ -18,6 +18,7 @@ from streamer.detection.stream import Progress, Round, Stream
 
 _SMALL_WINDOW = 200  # rows, which cost next to nothing to read again at every poll
 _LEAST_SWEEP_GAP = 2.0
+_QUICK_READ = 0.01  # seconds. Pacing a re-read that is as quick as this would only delay late rows
 
 
 class Cursor:
@@ -30,7 +31,7 @@ class Cursor:
         pace = Pace(sweep) if isinstance(sweep, float) else stream.scan_pace("pass", _LEAST_SWEEP_GAP)
         self._sweep = Passes(stream, self._comparer, pace) if plan.sweeps else None
         self._reads = Pace()
-        self._rereads = Pace(share=0.25)
+        self._rereads = Pace(share=0.25, charged=lambda spent: spent - _QUICK_READ)
         self._whole_rereads = Pace(share=SHARE_OF_TIME)
         self._settling = Pace(least=1.0)
         self._stray_scans = stream.scan_pace("strays", least=1.0)
