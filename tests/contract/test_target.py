@@ -9,6 +9,7 @@ import pytest
 from streamer.core.apply.kept import Search, Status
 from streamer.core.errors import FencedError, UserError
 from streamer.core.records import Partition
+from streamer.databases.postgres import target_rows
 from tests.support.applying import TOPIC, Applying, c, d, event, r, tombstone, u
 from tests.support.waiting import eventually
 
@@ -445,3 +446,19 @@ async def test_check_and_status_change_nothing(applying, target):
         assert "heap has no primary key" in error
         assert await applier.standing() == {}
     await target.execute("CREATE TABLE streamer_format (version integer)")
+
+
+@pytest.mark.parametrize(("op", "value", "logged"), [(r, "new", []), (c, "old", ["insert_exists"])])
+async def test_a_load_that_has_stopped_looking_for_its_keys_still_meets_them(
+    postgres, tmp_path, monkeypatch, op, value, logged
+):
+    monkeypatch.setattr(target_rows, "_SURELY_A_LOAD", 0)
+    await postgres.execute(
+        "CREATE TABLE items (id int PRIMARY KEY, a text); INSERT INTO items VALUES (150, 'old')"
+    )
+    applying = Applying(tmp_path, postgres)
+
+    await applying.once(*(op(number, a="new") for number in range(300)))
+
+    assert await applying.rows() == [(number, value if number == 150 else "new") for number in range(300)]
+    assert [fault for _, fault, _ in await applying.exceptions()] == logged

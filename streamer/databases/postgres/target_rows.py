@@ -20,6 +20,7 @@ from streamer.databases.postgres.target_text import (
 )
 
 _WORTH_A_COPY = 100
+_SURELY_A_LOAD = 30_000  # after so many new rows in a row, looking their keys up costs more than it saves
 _COPY_LINE = re.compile(r"^COPY .*?, \w+ (\d+)", re.MULTILINE)
 
 
@@ -50,12 +51,12 @@ def _may_copy(table: TargetTable, write: Write) -> bool:
 async def _copy_new_rows(connection: asyncpg.Connection, table: TargetTable, write: Write) -> Sequence[int]:
     """COPY costs the server far less than ON CONFLICT, so it takes the keys that a look-up does not find.
 
-    The write still decides: a key that appears meanwhile fails the COPY, and is found on the next attempt.
+    The write still decides: a key that is there after all fails the COPY, and is found on the next attempt.
     """
     rows = write.rows
-    keys = [array_literal([row[place] for row in rows]) for place in range(len(table.key))]
-    sql = _Statements(table, replace(write, names=table.key)).present()
-    present = sorted(await connection.fetchval(sql, *keys, array_literal(list(range(len(rows))))) or ())
+    dialect: Dialect = table.dialect
+    present = [] if dialect.new_in_a_row >= _SURELY_A_LOAD else await _present(connection, table, write)
+    dialect.new_in_a_row = 0 if present else dialect.new_in_a_row + len(rows)
     if len(present) < len(rows):
         new = sorted(set(range(len(rows))).difference(present)) if present else range(len(rows))
         await _copy(connection, table, write, new)
@@ -63,6 +64,12 @@ async def _copy_new_rows(connection: asyncpg.Connection, table: TargetTable, wri
         return []
     missed = await _run(connection, table, replace(write, rows=[rows[index] for index in present]))
     return [present[index] for index in missed]
+
+
+async def _present(connection: asyncpg.Connection, table: TargetTable, write: Write) -> list[int]:
+    keys = [array_literal([row[place] for row in write.rows]) for place in range(len(table.key))]
+    sql = _Statements(table, replace(write, names=table.key)).present()
+    return sorted(await connection.fetchval(sql, *keys, array_literal(list(range(len(write.rows))))) or ())
 
 
 async def _copy(
@@ -78,6 +85,7 @@ async def _copy(
             **CSV_OPTIONS,
         )
     except asyncpg.PostgresError as error:
+        table.dialect.new_in_a_row = 0
         refusal, line = classify(error), _COPY_LINE.search(error.context or "")
         if line and isinstance(refusal, DataError):
             refusal.suspect = indexes[row_at_line(rows, int(line[1]))]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import asyncpg
 import msgspec
@@ -64,12 +64,13 @@ _TYPES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Dialect:
     casts: Mapping[str, str]  # what follows `text::` for each column
     types: Mapping[str, str]  # the type's oid and modifier, for the columns that `array_in` can read
     uncopyable: frozenset[str]
     always_identity: frozenset[str]
+    new_in_a_row: int = field(default=0, compare=False)  # rows copied since one last met its key
 
 
 async def describe(connection: asyncpg.Connection, table: TableName) -> TargetTable | None:

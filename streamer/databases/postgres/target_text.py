@@ -8,6 +8,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -20,6 +21,7 @@ CSV_OPTIONS = {"format": "csv", "null": "null", "escape": "\\"}
 _JSON = msgspec.json.Encoder()
 _ESCAPES = {b"\\n": b"\n", b"\\t": b"\t", b"\\r": b"\r", b"\\b": b"\b", b"\\f": b"\f"}
 _CONTROL = re.compile(rb"\\(?:[ntrbf]|u00([01][0-9a-f]))")
+_INSIDE = itemgetter(slice(1, -1))
 _NOT_PLAIN = frozenset({list, bytes})
 _BACKSLASH = b"\xff"  # UTF-8 never has this byte
 
@@ -60,7 +62,7 @@ def array_literal(values: Sequence[Any]) -> bytes:
 
 
 def csv_lines(rows: Sequence[Values]) -> bytes:
-    return _unescaped(_JSON.encode_lines(rows).replace(b"]\n[", b"\n")[1:-2])
+    return _unescaped(b"\n".join(map(_INSIDE, _JSON.encode_lines(rows).split(b"\n")[:-1])))
 
 
 def row_at_line(rows: Sequence[Values], line: int) -> int:
