@@ -5,10 +5,13 @@ from aiokafka.partitioner import DefaultPartitioner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamer.core.errors import UnavailableError
+from streamer.core.errors import FencedError, UnavailableError
 from streamer.core.records import Partition, Records
+from streamer.logs.kafka import KafkaOptions
 from streamer.logs.kafka.assignment import Bid, assign
 from streamer.logs.kafka.batches import Batch, batches_in, partition_numbers, records_in
+from streamer.logs.kafka.cluster import Cluster
+from streamer.logs.kafka.codes import Code, require
 
 PARTITION = Partition("orders", 0)
 
@@ -68,3 +71,13 @@ def test_a_newcomer_gets_an_even_share_and_nothing_else_moves(wanted, names):
     sizes = [len(share) for share in after.values()]
     assert max(sizes) - min(sizes) <= 1
     assert all(after[name] <= before[name] for name in names)
+
+
+async def test_a_request_that_got_no_verdict_is_asked_again():
+    answers = iter([Code.UNKNOWN_SERVER_ERROR, Code.PRODUCER_FENCED])
+
+    async def commit():
+        require(next(answers), "commit")
+
+    with pytest.raises(FencedError):
+        await Cluster(KafkaOptions("")).settled(commit)

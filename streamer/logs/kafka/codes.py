@@ -8,6 +8,7 @@ from streamer.core.errors import FencedError, StreamerError, UnavailableError, U
 
 
 class Code(IntEnum):
+    UNKNOWN_SERVER_ERROR = -1
     OFFSET_OUT_OF_RANGE = 1
     UNKNOWN_TOPIC_OR_PARTITION = 3
     LEADER_NOT_AVAILABLE = 5
@@ -46,6 +47,7 @@ class Code(IntEnum):
 
 # The protocol's way of saying "ask again, perhaps elsewhere". They are routine on a healthy cluster.
 _UNSETTLED = {
+    Code.UNKNOWN_SERVER_ERROR,  # a commit that races a successor's claim can get it in place of a verdict
     Code.UNKNOWN_TOPIC_OR_PARTITION,
     Code.LEADER_NOT_AVAILABLE,
     Code.NOT_LEADER_OR_FOLLOWER,
@@ -88,7 +90,7 @@ _HINTS: dict[int, str] = {
 
 
 class UnsettledError(UnavailableError):
-    """The request did no harm, and is expected to work in a moment."""
+    """The request is safe to repeat, and is expected to get its answer in a moment."""
 
     def __init__(self, cause: str, way_out: str, code: int) -> None:
         super().__init__(cause, way_out)
