@@ -77,5 +77,8 @@ def _unescaped(json: bytes) -> bytes:
     if b"\\" not in json:
         return json
     json = json.replace(b"\\\\", _BACKSLASH)
-    json = _CONTROL.sub(lambda found: _ESCAPES.get(found[0]) or bytes.fromhex(found[1].decode()), json)
+    start = 0
+    while found := _CONTROL.search(json, start):  # one pass for each kind of escape, however many there are
+        json = json.replace(found[0], _ESCAPES.get(found[0]) or bytes.fromhex(found[1].decode()))
+        start = found.start()
     return json.replace(_BACKSLASH, b"\\\\")
