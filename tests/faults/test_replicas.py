@@ -41,14 +41,17 @@ async def test_three_replicas_live_through_a_rolling_restart_and_a_kill(each_pro
         waiting = [pid for pid, state in states if pid in pids and state == "standby"]
         return running if len(running) == 3 and len(waiting) == 3 * (len(pids) - 1) else []
 
+    async def owner_count():
+        return len(set(await owners()))
+
     async def ids(topic):
         async with aclosing(streamer.events(topic, config, once=True)) as events:
             return [event.key["id"] async for event in events]
 
     async with Deployment.load(config) as deployment, background(write()):
         replicas = [project.start("poll") for _ in range(3)]
-        owning = await eventually(owners)
-        assert len(set(owning)) == (3 if project.kafka else 1)  # on one machine, the newest takes all
+        # On one machine the newest takes all, once the others have noticed it.
+        await eventually(owner_count, 3 if project.kafka else 1)
         for _ in range(3):
             await replicas.pop(0).stop()
             replicas.append(project.start("poll"))
