@@ -6,7 +6,7 @@ from streamer.core.capture import FORMAT, WHOLE_HISTORY, Capture
 from streamer.core.schema import Column, Kind
 from streamer.databases.mysql.catalog import Table, column_of
 from streamer.databases.mysql.connection import quote_name
-from streamer.databases.sql.changes import SIDES
+from streamer.databases.sql.changes import SIDES, ColumnTriggers
 
 _EVENTS = {"INSERT": ("c", ("new",)), "UPDATE": ("u", SIDES), "DELETE": ("d", ("old",))}
 
@@ -18,6 +18,10 @@ def trigger_names(capture: Capture) -> list[str]:
 def stored_name(side: str, column: str) -> str:
     """No longer than MySQL's 64 characters."""
     return f"{side}_{column if len(column) <= 60 else xxh3_64_hexdigest(column.encode())}"
+
+
+_SQL = ColumnTriggers(quote_name, stored_name, trigger_names)
+removal = _SQL.removal
 
 
 def _stored_type(column: Column, collation: str | None) -> str:
@@ -59,35 +63,19 @@ def installation(capture: Capture, with_rows: bool, table: Table, stored: Table 
     else:
         statements = [f"ALTER TABLE {changes} {', '.join(clauses)}"] if clauses else []
     # Each statement commits by itself, so only this lock keeps a write from falling between two of them.
-    statements += [f"LOCK TABLES {watched} WRITE, {changes} WRITE", *_dropping(capture)]
+    statements += [f"LOCK TABLES {watched} WRITE, {changes} WRITE", *_SQL.dropping(capture)]
     for name, (event, (op, sides)) in zip(trigger_names(capture), _EVENTS.items(), strict=True):
-        values = ", ".join(_values(capture, side.upper()) for side in sides)
+        values = ", ".join(_SQL.values(capture, side.upper()) for side in sides)
         statements.append(
             f"CREATE TRIGGER {quote_name(name)} AFTER {event} ON {watched} FOR EACH ROW\n"
-            f"INSERT INTO {changes} (op, {_stored(capture, *sides)})\nVALUES ('{op}', {values})"
+            f"INSERT INTO {changes} (op, {_SQL.stored(capture, *sides)})\nVALUES ('{op}', {values})"
         )
     if with_rows:
         statements += [
             "SET autocommit = 0",
             f"INSERT INTO {changes} (op) VALUES ('{WHOLE_HISTORY}')",
-            f"INSERT INTO {changes} (op, {_stored(capture, 'new')})\n"
-            f"SELECT 'r', {_values(capture, watched)} FROM {watched}",
+            f"INSERT INTO {changes} (op, {_SQL.stored(capture, 'new')})\n"
+            f"SELECT 'r', {_SQL.values(capture, watched)} FROM {watched}",
             "SET autocommit = 1",
         ]
     return [*statements, "UNLOCK TABLES"]
-
-
-def _stored(capture: Capture, *sides: str) -> str:
-    return ", ".join(quote_name(stored_name(side, name)) for side in sides for name in capture.table.names)
-
-
-def _values(capture: Capture, row: str) -> str:
-    return ", ".join(f"{row}.{quote_name(name)}" for name in capture.table.names)
-
-
-def _dropping(capture: Capture) -> list[str]:
-    return [f"DROP TRIGGER IF EXISTS {quote_name(name)}" for name in trigger_names(capture)]
-
-
-def removal(capture: Capture) -> list[str]:
-    return [*_dropping(capture), f"DROP TABLE IF EXISTS {quote_name(capture.name)}"]

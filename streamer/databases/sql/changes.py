@@ -1,6 +1,7 @@
-"""A change table as the relation that `Changes` promises."""
+"""The SQL of change tables that engines share: to fill one, and to read it as `Changes` promises."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import msgspec
 
@@ -9,6 +10,28 @@ from streamer.core.queues import Acknowledgement
 from streamer.core.selection import Relation
 
 SIDES = ("old", "new")
+
+
+@dataclass(frozen=True)
+class ColumnTriggers:
+    """For an engine whose change table has an old and a new column for each of the table's."""
+
+    quote: Callable[[str], str]
+    stored_name: Callable[[str, str], str]
+    trigger_names: Callable[[Capture], list[str]]
+
+    def stored(self, capture: Capture, *sides: str) -> str:
+        names = (self.stored_name(side, name) for side in sides for name in capture.table.names)
+        return ", ".join(map(self.quote, names))
+
+    def values(self, capture: Capture, row: str) -> str:
+        return ", ".join(f"{row}.{self.quote(name)}" for name in capture.table.names)
+
+    def dropping(self, capture: Capture) -> list[str]:
+        return [f"DROP TRIGGER IF EXISTS {self.quote(name)}" for name in self.trigger_names(capture)]
+
+    def removal(self, capture: Capture) -> list[str]:
+        return [*self.dropping(capture), f"DROP TABLE IF EXISTS {self.quote(capture.name)}"]
 
 
 def changes_of(

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from streamer.core.capture import FORMAT, WHOLE_HISTORY, Capture
-from streamer.databases.sql.changes import SIDES
+from streamer.databases.sql.changes import SIDES, ColumnTriggers
 from streamer.databases.sqlite.connection import quote_name
 
 _EVENTS = ("before_insert", "insert", "update", "delete")
@@ -15,6 +15,10 @@ def trigger_names(capture: Capture) -> list[str]:
 
 def stored_name(side: str, column: str) -> str:
     return f"{side}_{column}"
+
+
+_SQL = ColumnTriggers(quote_name, stored_name, trigger_names)
+removal = _SQL.removal
 
 
 def missing_columns(capture: Capture, present: Collection[str]) -> list[str]:
@@ -41,27 +45,27 @@ def installation(capture: Capture, with_rows: bool, present: Collection[str]) ->
             "  at TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ')),\n"
             f"  op TEXT NOT NULL,\n  {', '.join(missing)})"
         ]
-    statements += [*_dropping(capture), *_triggers(capture)]
+    statements += [*_SQL.dropping(capture), *_triggers(capture)]
     if with_rows:
         statements += [
             f"INSERT INTO {changes} (op) VALUES ('{WHOLE_HISTORY}')",
-            f"INSERT INTO {changes} (op, {_stored(capture, 'new')})\n"
-            f"SELECT 'r', {_values(capture, 't')} FROM {table} AS t",
+            f"INSERT INTO {changes} (op, {_SQL.stored(capture, 'new')})\n"
+            f"SELECT 'r', {_SQL.values(capture, 't')} FROM {table} AS t",
         ]
     return statements
 
 
 def _triggers(capture: Capture) -> list[str]:
     changes, table = quote_name(capture.name), quote_name(capture.table.table)
-    old, new = (_stored(capture, side) for side in SIDES)
-    old_row, new_row = _values(capture, "OLD"), _values(capture, "NEW")
+    old, new = (_SQL.stored(capture, side) for side in SIDES)
+    old_row, new_row = _SQL.values(capture, "OLD"), _SQL.values(capture, "NEW")
     key = capture.table.key or capture.key
     same_key = " AND ".join(f"t.{quote_name(one)} = NEW.{quote_name(one)}" for one in key)
     noted_key = " AND ".join(f"{quote_name(stored_name('old', one))} = NEW.{quote_name(one)}" for one in key)
     # INSERT OR REPLACE fires no delete trigger. So the row in the way is noted first, with an op that gives
     # no event, and an insert that follows such a note is an update. Only a primary key can be in the way.
     bodies = {
-        "BEFORE INSERT": f"(op, {old})\n  SELECT '-', {_values(capture, 't')} FROM {table} AS t "
+        "BEFORE INSERT": f"(op, {old})\n  SELECT '-', {_SQL.values(capture, 't')} FROM {table} AS t "
         f"WHERE {same_key if capture.table.key else '0'}",
         "AFTER INSERT": f"(op, {old}, {new})\n"
         f"  SELECT CASE WHEN noted.id IS NULL THEN 'c' ELSE 'u' END, {old}, {new_row}\n"
@@ -74,19 +78,3 @@ def _triggers(capture: Capture) -> list[str]:
         f"CREATE TRIGGER {quote_name(name)} {event} ON {table} BEGIN\n  INSERT INTO {changes} {body};\nEND"
         for name, (event, body) in zip(trigger_names(capture), bodies.items(), strict=True)
     ]
-
-
-def _stored(capture: Capture, side: str) -> str:
-    return ", ".join(quote_name(stored_name(side, name)) for name in capture.table.names)
-
-
-def _values(capture: Capture, row: str) -> str:
-    return ", ".join(f"{row}.{quote_name(name)}" for name in capture.table.names)
-
-
-def _dropping(capture: Capture) -> list[str]:
-    return [f"DROP TRIGGER IF EXISTS {quote_name(name)}" for name in trigger_names(capture)]
-
-
-def removal(capture: Capture) -> list[str]:
-    return [*_dropping(capture), f"DROP TABLE IF EXISTS {quote_name(capture.name)}"]
