@@ -14,6 +14,7 @@ from pathlib import Path
 HOST = "127.0.0.1"
 START_SECONDS = 150
 REPOSITORY = Path(__file__).parents[2]
+_given_ports = set()
 
 
 class NotInstalledError(Exception):
@@ -28,8 +29,13 @@ def program(name, *folders):
 
 
 def free_port():
-    with socket.create_server((HOST, 0)) as listener:
-        return listener.getsockname()[1]
+    """Never the same one twice: the system may offer a port again until its server has started."""
+    while True:
+        with socket.create_server((HOST, 0)) as listener:
+            port = listener.getsockname()[1]
+        if port not in _given_ports:
+            _given_ports.add(port)
+            return port
 
 
 def accepts_connections(port):
